@@ -1,0 +1,10 @@
+name: d2kit
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - detectron2=0.6
+  - py-opencv
+  - timm
+  - pip
