@@ -1,0 +1,82 @@
+"""One level's graph: node embedding and edge prediction (eq. 1-3).
+
+docs/diagnet.md lists the departures from the printed equations.
+
+Shapes: B images, N nodes, L features.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .adjacency import propagate
+
+
+class Graph(NamedTuple):
+    """The paper's ``X`` and the transpose of its ``Y``, both (B, N, L), nodes in row order."""
+
+    nodes: Tensor
+    prediction: Tensor
+
+    def diagonal_map(self) -> Tensor:
+        """The norm of each node's prediction, (B, grid, grid)."""
+        grid = math.isqrt(self.nodes.shape[1])
+        return self.prediction.float().norm(dim=2).view(-1, grid, grid)
+
+
+class GraphBlock(nn.Module):
+    """Standardises a map, pools it to ``grid`` x ``grid`` nodes and predicts ``Y`` on them."""
+
+    compile_methods = ("forward",)
+
+    def __init__(self, channels: int, embed_dim: int, grid: int, residual: bool) -> None:
+        super().__init__()
+        self.grid = grid
+        self.norm = nn.BatchNorm2d(channels, affine=False)
+        self.embed = nn.Linear(channels, embed_dim, bias=False)
+        nn.init.xavier_uniform_(self.embed.weight)
+        # The transpose of W_pred - I.
+        self.delta = nn.Parameter(torch.zeros(grid**2, grid**2))
+        self.gain = nn.Parameter(torch.ones(channels)) if residual else None
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Graph]:
+        """Map (B, L, H, W) to ``Y``, or ``X + gain * Y``, of the same shape, and its graph."""
+        x = self.norm(x)
+        size, grid = (int(x.shape[2]), int(x.shape[3])), (self.grid, self.grid)
+        nodes = pool_to(x, self.grid).permute(0, 2, 3, 1).flatten(1, 2)
+        graph = Graph(nodes, self.predict(nodes))
+
+        y = graph.prediction
+        if self.gain is not None:
+            y = y * self.gain.to(y.dtype)
+        y = y.reshape(-1, *grid, y.shape[2]).permute(0, 3, 1, 2)
+        if size != grid:
+            y = resize_nearest(y, size)
+        return (y if self.gain is None else x + y), graph
+
+    def predict(self, nodes: Tensor) -> Tensor:
+        """Eq. 1-3 on nodes (B, N, L), as ``(W_pred^T H) (H^T X)``."""
+        hidden = propagate(nodes, self.embed(nodes)).tanh()  # (B, N, L')
+        context = hidden.transpose(1, 2) @ nodes  # (B, L', L)
+        context = context / (self.grid**2 * math.sqrt(self.embed.out_features))
+        mixed = hidden + F.linear(hidden.transpose(1, 2).contiguous(), self.delta).transpose(1, 2)
+        return (mixed @ context).tanh()
+
+
+def pool_to(x: Tensor, grid: int) -> Tensor:
+    """Average (B, L, H, W) onto (B, L, grid, grid)."""
+    height, width = int(x.shape[2]), int(x.shape[3])
+    if height == width == grid:
+        return x
+    if height % grid == 0 and width % grid == 0:
+        return F.avg_pool2d(x, (height // grid, width // grid))
+    return F.adaptive_avg_pool2d(x, grid)
+
+
+def resize_nearest(x: Tensor, size: tuple[int, int]) -> Tensor:
+    """Resize (B, L, H, W) in its own dtype, which autocast would widen."""
+    with torch.autocast(x.device.type, enabled=False):
+        return F.interpolate(x, size=size, mode="nearest")

@@ -1,0 +1,191 @@
+"""The DiagNet detector: any backbone, a one-stage head and the diagonal loss.
+
+Shapes: B images, G padded boxes an image, A predicted boxes, K classes.
+"""
+
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import batched_nms
+from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone, detector_postprocess
+from detectron2.structures import Boxes, ImageList, Instances
+from detectron2.utils.events import get_event_storage
+from torch import Tensor, nn
+
+from .diagonal import DiagonalLoss
+from .heads import AnchorFreeHead, FullyConnectedHead
+from .neck import DiagNeck
+
+_HEADS = {"anchor_free": AnchorFreeHead, "fc": FullyConnectedHead}
+
+
+@META_ARCH_REGISTRY.register()
+class DiagNet(nn.Module):
+    """Takes and returns what every Detectron2 model does.
+
+    :meth:`losses` and :meth:`candidates` are the same on padded tensors, without synchronising
+    with the host.
+    """
+
+    pixel_mean: Tensor
+    pixel_std: Tensor
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        backbone: Backbone,
+        head: AnchorFreeHead | FullyConnectedHead,
+        head_in_features: list[str],
+        pixel_mean: list[float],
+        pixel_std: list[float],
+        diagonal_loss: DiagonalLoss | None = None,
+        diagonal_weight: float = 1.0,
+        detection_weight: float = 1.0,
+        epoch_iters: int | None = None,
+        test_score_thresh: float = 0.001,
+        test_nms_thresh: float = 0.7,
+        max_detections_per_image: int = 100,
+    ) -> None:
+        """
+        Args:
+            diagonal_loss: applied to each graph of ``backbone``, and averaged.
+            epoch_iters: alternate this many diagonal steps with as many detection steps.
+                None trains both losses jointly.
+        """
+        super().__init__()
+        if diagonal_loss is not None and not isinstance(backbone, DiagNeck):
+            raise ValueError("The diagonal loss needs MODEL.BACKBONE.NAME build_diagnet_backbone")
+        if diagonal_loss is None and epoch_iters is not None:
+            raise ValueError("MODEL.DIAGNET.DIAGONAL.ALTERNATE needs a WEIGHT above 0")
+        self.backbone = backbone
+        self.head = head
+        self.head_in_features = head_in_features
+        self.diagonal_loss = diagonal_loss
+        self.diagonal_weight = diagonal_weight
+        self.detection_weight = detection_weight
+        self.epoch_iters = epoch_iters
+        self.test_score_thresh = test_score_thresh
+        self.test_nms_thresh = test_nms_thresh
+        self.max_detections_per_image = max_detections_per_image
+        self.register_buffer("pixel_mean", torch.tensor(pixel_mean).view(-1, 1, 1), False)
+        self.register_buffer("pixel_std", torch.tensor(pixel_std).view(-1, 1, 1), False)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict:
+        head, diagonal = cfg.MODEL.DIAGNET.HEAD, cfg.MODEL.DIAGNET.DIAGONAL
+        if head.NAME not in _HEADS:
+            raise ValueError(f"MODEL.DIAGNET.HEAD.NAME must be one of {list(_HEADS)}")
+        backbone = build_backbone(cfg)
+        shapes = backbone.output_shape()
+        if not set(head.IN_FEATURES) <= shapes.keys():
+            raise ValueError(f"MODEL.DIAGNET.HEAD.IN_FEATURES must be among {list(shapes)}")
+        return {
+            "backbone": backbone,
+            "head": _HEADS[head.NAME](cfg, [shapes[f] for f in head.IN_FEATURES]),
+            "head_in_features": head.IN_FEATURES,
+            "pixel_mean": cfg.MODEL.PIXEL_MEAN,
+            "pixel_std": cfg.MODEL.PIXEL_STD,
+            "diagonal_loss": DiagonalLoss(cfg) if diagonal.WEIGHT > 0 else None,
+            "diagonal_weight": diagonal.WEIGHT,
+            "detection_weight": head.LOSS_WEIGHT,
+            "epoch_iters": diagonal.EPOCH_ITERS if diagonal.ALTERNATE else None,
+            "test_score_thresh": head.SCORE_THRESH_TEST,
+            "test_nms_thresh": head.NMS_THRESH_TEST,
+            "max_detections_per_image": cfg.TEST.DETECTIONS_PER_IMAGE,
+        }
+
+    @property
+    def device(self) -> torch.device:
+        return self.pixel_mean.device
+
+    @property
+    def phase(self) -> str:
+        """ "joint", "diagonal" or "detection". It follows the trainer's step, so resumes with it."""
+        if self.epoch_iters is None:
+            return "joint"
+        if self.epoch_iters <= 0:
+            raise ValueError("Set MODEL.DIAGNET.DIAGONAL.EPOCH_ITERS to the steps in an epoch")
+        return "detection" if get_event_storage().iter // self.epoch_iters % 2 else "diagonal"
+
+    def forward(self, batched_inputs: list[dict[str, Any]]) -> Any:
+        """Losses by name in training; otherwise ``{"instances": Instances}`` for each image."""
+        images = ImageList.from_tensors(
+            [
+                (x["image"].to(self.device) - self.pixel_mean) / self.pixel_std
+                for x in batched_inputs
+            ],
+            self.backbone.size_divisibility,
+        )
+        if self.training:
+            return self.losses(images.tensor, *self._pad([x["instances"] for x in batched_inputs]))
+
+        results = []
+        candidates = zip(*self.candidates(images.tensor), strict=True)
+        for (boxes, scores), size, x in zip(
+            candidates, images.image_sizes, batched_inputs, strict=True
+        ):
+            found = self._suppress(boxes, scores, size)
+            found = detector_postprocess(found, x.get("height", size[0]), x.get("width", size[1]))
+            results.append({"instances": found})
+        return results
+
+    def losses(self, images: Tensor, gt_boxes: Tensor, gt_classes: Tensor) -> dict[str, Tensor]:
+        """
+        Args:
+            images: (B, 3, H, W), normalised and zero-padded.
+            gt_boxes: (B, G, 4) XYXY in pixels, G >= 1.
+            gt_classes: (B, G), -1 for padding.
+        """
+        phase, size = self.phase, (images.shape[2], images.shape[3])
+        losses = {}
+        if self.diagonal_loss is None or phase == "detection":
+            features = self.backbone(images)
+        else:
+            levels, graphs = self.backbone.run_graphs(self._stages(images, phase == "diagonal"))
+            terms = [self.diagonal_loss(g, gt_boxes, gt_classes >= 0, size) for g in graphs]
+            losses["loss_diagonal"] = self.diagonal_weight * torch.stack(terms).mean()
+            if phase == "diagonal":
+                return losses
+            features = self.backbone.fuse(levels)
+        outputs = self.head([features[f] for f in self.head_in_features], size)
+        detection = self.head.losses(outputs, gt_boxes, gt_classes)
+        return losses | {name: self.detection_weight * loss for name, loss in detection.items()}
+
+    def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Boxes (B, A, 4) and scores (B, A, K) before NMS, for normalised images (B, 3, H, W)."""
+        features = self.backbone(images)
+        size = (int(images.shape[2]), int(images.shape[3]))
+        return self.head.decode(self.head([features[f] for f in self.head_in_features], size))
+
+    def _stages(self, images: Tensor, frozen: bool) -> dict[str, Tensor]:
+        """The maps under the neck. If ``frozen``, not even running statistics move."""
+        bottom_up = self.backbone.bottom_up
+        if not frozen:
+            return bottom_up(images)
+        bottom_up.eval()
+        with torch.no_grad():
+            stages = bottom_up(images)
+        bottom_up.train(self.training)
+        return stages
+
+    def _pad(self, instances: list[Instances]) -> tuple[Tensor, Tensor]:
+        slots = max(1, *map(len, instances))
+        boxes = torch.zeros(len(instances), slots, 4)
+        classes = torch.full((len(instances), slots), -1)
+        for i, per_image in enumerate(instances):
+            boxes[i, : len(per_image)] = per_image.gt_boxes.tensor
+            classes[i, : len(per_image)] = per_image.gt_classes
+        return boxes.to(self.device), classes.to(self.device)
+
+    def _suppress(self, boxes: Tensor, scores: Tensor, size: tuple[int, int]) -> Instances:
+        clipped = Boxes(boxes)
+        clipped.clip(size)
+        rows, classes = (scores > self.test_score_thresh).nonzero(as_tuple=True)
+        boxes, scores = clipped.tensor[rows], scores[rows, classes]
+        keep = batched_nms(boxes, scores, classes, self.test_nms_thresh)
+        keep = keep[: self.max_detections_per_image]
+        return Instances(
+            size, pred_boxes=Boxes(boxes[keep]), scores=scores[keep], pred_classes=classes[keep]
+        )
