@@ -1,0 +1,1 @@
+"""Datasets: reading and checking them, and turning them into batches."""

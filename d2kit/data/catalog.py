@@ -1,0 +1,174 @@
+"""Datasets by name: the standard benchmarks, and whatever is in Detectron2's DatasetCatalog."""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.structures import BoxMode
+
+from ..errors import UserError, nearest
+from .cleaning import RawSplit, clean
+from .folders import Folder
+from .formats import coco, voc, wad, wad_index
+from .records import Kind, Split, category_ids
+
+_COCO = {
+    "coco_2017_train": ("instances_train2017", "train2017"),
+    "coco_2017_val": ("instances_val2017", "val2017"),
+    "coco_2017_test": ("image_info_test2017", "test2017"),
+    "coco_2017_test-dev": ("image_info_test-dev2017", "test2017"),
+}
+_WAD = ("wad_2018_train", "wad_2018_val", "wad_2018_test")
+
+
+def datasets_root() -> Path:
+    return Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser().absolute()
+
+
+def standard_location(name: str) -> Path | None:
+    """The file or folder that a standard name needs; None for any other name."""
+    family, _, rest = name.partition("_")
+    year, _, split = rest.partition("_")
+    if name in _COCO:
+        return datasets_root() / "coco" / "annotations" / f"{_COCO[name][0]}.json"
+    if name in _WAD:
+        return datasets_root() / "wad" / ("test" if split == "test" else "train_color")
+    if family == "voc" and year in ("2007", "2012") and name in DatasetCatalog:
+        return datasets_root() / f"VOC{year}" / "ImageSets" / "Main" / f"{split}.txt"
+    return None
+
+
+def check_name(name: str) -> None:
+    """Refuse a name that is unknown, or whose data is not on disk."""
+    if name not in DatasetCatalog:
+        raise UserError(
+            f"No dataset is registered as {name}.{nearest(name, DatasetCatalog.list())}"
+        )
+    location = standard_location(name)
+    if location is not None and not location.exists():
+        family = "coco-test" if name.startswith("coco_2017_test") else name.partition("_")[0]
+        remedy = "see datasets/README.md" if family == "wad" else f"run `d2kit download {family}`"
+        raise UserError(
+            f"{name} needs {location}. Set DETECTRON2_DATASETS, {remedy}, "
+            "or give your own data with --data."
+        )
+
+
+def load_split(name: str) -> Split:
+    check_name(name)
+    location = standard_location(name)
+    if location is None:
+        return clean(_from_catalog(name))
+    if name in _COCO:
+        return clean(coco.read(location, [location.parents[1] / _COCO[name][1]]), "coco")
+    family, year, split = name.split("_")
+    if family == "voc":
+        return clean(voc.read_standard(location.parents[2], split), f"voc{year}")
+    readers = wad.find(location.parent)
+    if split not in readers:
+        raise UserError(f"{location.parent}: {name} needs train_color/ with at least two videos")
+    return clean(readers[split](), "wad")
+
+
+def register_dataset(name: str, path: str | Path) -> list[str]:
+    """Register a folder's splits as ``name_train``, ``name_val`` and so on, and return the names.
+
+    They serve d2kit and stock Detectron2 alike.
+    """
+    splits = Folder(path).read()
+    ids = category_ids(list(splits.values()))
+    names = [f"{name}_{split}" for split in splits]
+    for full_name, split in zip(names, splits.values(), strict=True):
+        if full_name in DatasetCatalog:
+            raise UserError(f"A dataset is already registered as {full_name}; use another name")
+        DatasetCatalog.register(full_name, partial(to_dicts, split))
+        MetadataCatalog.get(full_name).set(
+            thing_classes=split.classes,
+            thing_dataset_id_to_contiguous_id={key: i for i, key in enumerate(ids)},
+            evaluator_type="coco",
+        )
+    return names
+
+
+def to_dicts(split: Split) -> list[dict[str, Any]]:
+    """Detectron2's standard dataset dicts. An ignore region is a crowd of every class."""
+    split.raise_errors()
+    records = []
+    for i, (height, width) in enumerate(split.sizes.tolist()):
+        annotations = []
+        for j in split.objects(i):
+            common = {
+                "bbox": split.boxes[j].tolist(),
+                "bbox_mode": BoxMode.XYXY_ABS,
+                "area": float(split.areas[j]),
+                "iscrowd": int(split.kinds[j] >= Kind.CROWD),
+                "difficult": int(split.kinds[j] == Kind.DIFFICULT),
+            }
+            if mask := split.masks[j]:
+                common["segmentation"] = msgspec.json.decode(mask)
+            ignored = split.kinds[j] == Kind.IGNORE
+            labels = range(len(split.classes)) if ignored else [int(split.labels[j])]
+            annotations += [{**common, "category_id": label} for label in labels]
+        record = {"file_name": split.files[i], "image_id": split.image_ids[i]}
+        records.append({**record, "height": height, "width": width, "annotations": annotations})
+    return records
+
+
+def _from_catalog(name: str) -> RawSplit:
+    records, metadata = DatasetCatalog.get(name), MetadataCatalog.get(name)
+    used = [int(a.get("category_id", 0)) for r in records for a in r.get("annotations", [])]
+    classes = metadata.get("thing_classes") or [str(i) for i in range(max(used, default=0) + 1)]
+    original = {v: k for k, v in metadata.get("thing_dataset_id_to_contiguous_id", {}).items()}
+    raw = RawSplit({str(c): original.get(i, i) for i, c in enumerate(classes)})
+    if len(raw.category_ids) < len(classes):
+        raise UserError(f"{name}: two of its thing_classes have the same name")
+    raw.labelled = any("annotations" in record for record in records)
+    for i, record in enumerate(records):
+        try:
+            size = (int(record.get("height", 0)), int(record.get("width", 0)))
+            raw.add_image(record["file_name"], _plain(record.get("image_id", i)), name, size)
+            for number, annotation in enumerate(record.get("annotations", [])):
+                _add_annotation(raw, f"record {i}, annotation {number}", annotation)
+        except KeyError as error:
+            raise UserError(f"{name}: record {i} lacks the key {error}") from None
+    if used and not 0 <= min(used) <= max(used) < len(classes):
+        raise UserError(f"{name}: category_id must be in 0..{len(classes) - 1}, as thing_classes")
+    return raw
+
+
+def _add_annotation(raw: RawSplit, record: str, annotation: dict[str, Any]) -> None:
+    box = [float(value) for value in annotation["bbox"]]
+    box = BoxMode.convert(box, BoxMode(annotation["bbox_mode"]), BoxMode.XYXY_ABS)
+    mask = annotation.get("segmentation")
+    if isinstance(mask, dict) and isinstance(mask.get("counts"), bytes):
+        mask = {**mask, "counts": mask["counts"].decode()}
+    kind = Kind.DIFFICULT if annotation.get("difficult") else Kind.OBJECT
+    raw.add_object(
+        record,
+        int(annotation["category_id"]),
+        box,
+        Kind.CROWD if annotation.get("iscrowd") else kind,
+        msgspec.json.encode(mask, enc_hook=_plain),
+        annotation.get("area", np.nan),
+    )
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _register_wad() -> None:
+    for name in _WAD:
+        if name not in DatasetCatalog:
+            DatasetCatalog.register(name, lambda name=name: to_dicts(load_split(name)))
+            ids = {class_id: i for i, class_id in enumerate(wad_index.CLASSES.values())}
+            MetadataCatalog.get(name).set(
+                thing_classes=list(wad_index.CLASSES), thing_dataset_id_to_contiguous_id=ids
+            )
+
+
+_register_wad()

@@ -1,0 +1,175 @@
+"""The cleaned records that training and scoring both read.
+
+Records are held as a few arrays, not as a dict for each image, so that loader workers share
+them without copying.
+
+Shapes: I images, O objects.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import UserError
+
+
+class Kind(IntEnum):
+    OBJECT = 0
+    DIFFICULT = 1  # trained on; scored neither for nor against
+    CROWD = 2  # not trained on; detections of its class inside it are not scored
+    IGNORE = 3  # blanked in training; no detection inside it is scored; its class is unused
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An "error" stops training and scoring. A "warning" says how a record was repaired."""
+
+    file: str
+    record: str
+    message: str
+    severity: str = "warning"
+
+    @classmethod
+    def of(cls, file: Path | str, error: UserError, record: str = "") -> "Problem":
+        return cls(str(file), record, str(error).removeprefix(f"{file}: "), "error")
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (self.file, self.record, self.message)))
+
+
+class Blobs:
+    """Byte strings in one buffer."""
+
+    def __init__(self, items: Sequence[Any]) -> None:
+        self.data = b"".join(items)
+        self.offsets = np.zeros(len(items) + 1, np.int64)
+        np.cumsum(np.fromiter(map(len, items), np.int64, len(items)), out=self.offsets[1:])
+
+    def __getitem__(self, index: int) -> bytes:
+        return self.data[self.offsets[index] : self.offsets[index + 1]]
+
+    def __iter__(self) -> Iterator[bytes]:
+        return (self[i] for i in range(len(self.offsets) - 1))
+
+    @property
+    def present(self) -> np.ndarray:
+        return np.diff(self.offsets) > 0
+
+
+@dataclass
+class Split:
+    """Images and their objects. Objects are ordered by image."""
+
+    files: list[str]
+    image_ids: list[int | str]
+    sizes: np.ndarray  # (I, 2) upright height and width
+    offsets: np.ndarray  # (I + 1,) where each image's objects start
+    boxes: np.ndarray  # (O, 4) XYXY in pixels
+    labels: np.ndarray  # (O,) indices into `classes`
+    kinds: np.ndarray  # (O,) of Kind
+    areas: np.ndarray  # (O,)
+    masks: Blobs  # each object's COCO segmentation as JSON, or empty
+    classes: list[str]
+    category_ids: dict[str, int | str]  # the source's own id for each class that it lists
+    labelled: bool = True
+    benchmark: str = ""  # "coco", "voc2007", "voc2012" or "wad" for a standard name
+    problems: list[Problem] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def objects(self, index: int) -> np.ndarray:
+        return np.arange(self.offsets[index], self.offsets[index + 1])
+
+    @property
+    def owners(self) -> np.ndarray:
+        """(O,) the image of each object."""
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    @property
+    def trainable(self) -> np.ndarray:
+        return self.kinds <= Kind.DIFFICULT
+
+    @property
+    def counts(self) -> np.ndarray:
+        """(I,) training targets in each image."""
+        return np.bincount(self.owners[self.trainable], minlength=len(self))
+
+    @property
+    def has_masks(self) -> bool:
+        return bool((self.masks.present & self.trainable).any())
+
+    def subset(self, images: Iterable[int]) -> "Split":
+        chosen = np.array(sorted(images), np.int64)
+        objects = np.flatnonzero(np.isin(self.owners, chosen))
+        return replace(
+            self,
+            files=[self.files[i] for i in chosen],
+            image_ids=[self.image_ids[i] for i in chosen],
+            sizes=self.sizes[chosen],
+            offsets=np.concatenate([[0], np.diff(self.offsets)[chosen].cumsum()]),
+            boxes=self.boxes[objects],
+            labels=self.labels[objects],
+            kinds=self.kinds[objects],
+            areas=self.areas[objects],
+            masks=Blobs([self.masks[i] for i in objects]),
+        )
+
+    def with_classes(self, classes: list[str]) -> "Split":
+        """The same records, numbered by ``classes``, which must hold every class in use."""
+        index = {name: i for i, name in enumerate(classes)}
+        lookup = np.array([index.get(name, -1) for name in self.classes] + [0], np.int64)
+        labels = lookup[np.where(self.kinds == Kind.IGNORE, -1, self.labels)]
+        if (labels < 0).any():
+            unknown = sorted({self.classes[i] for i in self.labels[labels < 0]})
+            raise UserError(
+                f"The data has objects of the classes {unknown}, but the model knows {classes}. "
+                "Use the data that the model was trained for, or train on this data."
+            )
+        return replace(self, labels=labels, classes=list(classes))
+
+    def raise_errors(self) -> None:
+        errors = [p for p in self.problems if p.severity == "error"]
+        if errors:
+            more = f"\n... and {len(errors) - 5} more, which `d2kit check` lists."
+            raise UserError("\n".join(map(str, errors[:5])) + (more if len(errors) > 5 else ""))
+
+
+def unify(splits: dict[str, Split]) -> dict[str, Split]:
+    """Number the classes of all splits alike, by name, in order of first appearance."""
+    classes = list(dict.fromkeys(name for split in splits.values() for name in split.classes))
+    return {name: split.with_classes(classes) for name, split in splits.items()}
+
+
+def category_ids(splits: Sequence[Split]) -> list[int | str]:
+    """One id for each class of unified splits: the first split's, or a later one's if free."""
+    ids: dict[str, int | str] = {}
+    for split in splits:
+        for name, wanted in split.category_ids.items():
+            if name not in ids:
+                numbers = [i for i in ids.values() if isinstance(i, int)]
+                ids[name] = wanted if wanted not in ids.values() else max(numbers, default=0) + 1
+    return [ids[name] for name in splits[0].classes]
+
+
+def concatenate(splits: Sequence[Split]) -> Split:
+    """Join unified splits for training."""
+    if len(splits) == 1:
+        return splits[0]
+    return replace(
+        splits[0],
+        files=[f for s in splits for f in s.files],
+        image_ids=[i for s in splits for i in s.image_ids],
+        offsets=np.concatenate([[0], *(np.diff(s.offsets) for s in splits)]).cumsum(),
+        masks=Blobs([mask for s in splits for mask in s.masks]),
+        category_ids=dict(zip(splits[0].classes, category_ids(splits), strict=True)),
+        problems=[p for s in splits for p in s.problems],
+        **{
+            name: np.concatenate([getattr(s, name) for s in splits])
+            for name in ("sizes", "boxes", "labels", "kinds", "areas")
+        },
+    )
