@@ -1,0 +1,149 @@
+"""Matching, sampling and selection of padded boxes.
+
+Shapes: N images, A boxes, G object slots, K classes, D detections.
+"""
+
+import torch
+from detectron2.modeling.box_regression import Box2BoxTransform
+from detectron2.modeling.matcher import Matcher
+from detectron2.structures import Boxes, pairwise_iou
+from torch import Tensor
+from torchvision.ops import batched_nms
+
+from .dispatch import constant, has_kernels
+
+# The best-scoring (box, class) pairs of an image that enter NMS, or 8 a detection if that is more.
+NMS_CANDIDATES = 4096
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """Rows ``index`` (N, M) of ``values`` (N, A, C)."""
+    return values.gather(1, index[..., None].expand(-1, -1, values.shape[2]))
+
+
+def clip(boxes: Tensor, image_sizes: Tensor) -> Tensor:
+    """Clip ``boxes`` (N, A, 4) to the heights and widths ``image_sizes`` (N, 2)."""
+    return torch.minimum(boxes.clamp(min=0), image_sizes.flip(1).repeat(1, 2)[:, None].float())
+
+
+def nms(boxes: Tensor, groups: Tensor, valid: Tensor, threshold: float, limit: int) -> Tensor:
+    """Which boxes (N, A) survive NMS within their row and group; at most ``limit`` a row.
+
+    Args:
+        boxes: (N, A, 4), each row in order of falling score.
+        groups, valid: (N, A).
+    """
+    rows, count = valid.shape
+    if has_kernels(boxes.device):
+        from . import kernels
+
+        keep = torch.zeros(rows, count, dtype=torch.int8, device=boxes.device)
+        block = max(1 << (count - 1).bit_length(), 128)
+        kernels.nms[(rows,)](
+            boxes.contiguous(), groups.contiguous(), valid.contiguous().view(torch.int8), keep,
+            count, threshold, limit, block, num_warps=min(max(block // 256, 4), 32),
+        )  # fmt: skip
+        return keep.view(torch.bool)
+    kept = []
+    for row in range(int(rows)):
+        index = valid[row].nonzero()[:, 0]
+        rank = (count - index).float()
+        survivors = index[batched_nms(boxes[row][index], rank, groups[row][index], threshold)]
+        kept.append(torch.zeros_like(groups[row]).index_fill(0, survivors[:limit], 1))
+    return torch.stack(kept) > 0
+
+
+def match(
+    boxes: Tensor, gt_boxes: Tensor, counts: Tensor, matcher: Matcher
+) -> tuple[Tensor, Tensor]:
+    """What ``matcher`` gives for each image: the slots (N, A) and labels (N, A) of the boxes.
+
+    Args:
+        boxes: (N, A, 4), or (1, A, 4) if all images share them.
+        gt_boxes: (N, G, 4), of which the first ``counts`` (N,) are objects.
+    """
+    n, count, device = len(gt_boxes), boxes.shape[1], boxes.device
+    if not has_kernels(device):
+        results = [
+            matcher(pairwise_iou(Boxes(gt[:used]), Boxes(own)))
+            for gt, used, own in zip(
+                gt_boxes, counts.tolist(), boxes.expand(n, -1, -1), strict=True
+            )
+        ]
+        return torch.stack([r[0] for r in results]), torch.stack([r[1] for r in results])
+
+    from . import kernels
+
+    gt_best = gt_boxes.new_zeros(gt_boxes.shape[:2])
+    ious = boxes.new_empty(n, count)
+    matches = torch.empty_like(ious, dtype=torch.int64)
+    closest = torch.zeros_like(ious, dtype=torch.int8)
+    boxes, gt_boxes = boxes.contiguous(), gt_boxes.contiguous()
+    for second_pass in (False, True)[: 1 + matcher.allow_low_quality_matches]:
+        # Without fused multiply-add, IoUs tie exactly where Detectron2's do.
+        kernels.match[(-(-count // 1024), n)](
+            boxes, gt_boxes, counts, gt_best, ious, matches, closest, count, gt_boxes.shape[1],
+            4 * count * (len(boxes) > 1), second_pass, 1024, enable_fp_fusion=False,
+        )  # fmt: skip
+    labels = torch.full_like(closest, matcher.labels[0])
+    for threshold, label in zip(matcher.thresholds[1:-1], matcher.labels[1:], strict=True):
+        labels.masked_fill_(ious >= threshold, label)
+    return matches, labels.masked_fill_(closest.view(torch.bool), 1)
+
+
+def sample(labels: Tensor, count: int, positive_fraction: float) -> tuple[Tensor, Tensor]:
+    """Draw as Detectron2's ``subsample_labels`` does, from ``labels`` (N, A) of 1, 0 and -1.
+
+    Returns:
+        Indices (N, S) and their labels, positives first and -1 in slots left empty.
+    """
+    luck = torch.rand(labels.shape, device=labels.device)
+    wanted = min(int(count * positive_fraction), labels.shape[1])
+    best, positives = torch.where(labels == 1, luck + 2, -1).topk(wanted, sorted=False)
+    priority = torch.where(labels == 0, luck, -1)
+    priority.scatter_(1, positives, torch.maximum(best, priority.gather(1, positives)))
+    drawn, index = priority.topk(min(count, labels.shape[1]))
+    return index, torch.where(drawn < 0, -1, (drawn >= 2).long())
+
+
+def regression_loss(
+    deltas: Tensor, boxes: Tensor, targets: Tensor, used: Tensor, transform: Box2BoxTransform,
+    beta: float,
+) -> Tensor:  # fmt: skip
+    """Smooth L1 of ``deltas`` (..., 4) that move ``boxes`` to ``targets``, summed where ``used``.
+
+    ``transform.get_deltas`` computes the same targets, but reads a check back to the host.
+    """
+    size, target_size = boxes[..., 2:] - boxes[..., :2], targets[..., 2:] - targets[..., :2]
+    shift = (targets[..., :2] + target_size / 2 - boxes[..., :2] - size / 2) / size
+    wanted = torch.cat([shift, (target_size / size).log()], dim=-1)
+    wanted = wanted * constant(tuple(transform.weights), boxes.device)
+    wanted = torch.where(used[..., None], wanted, 0)
+    errors = torch.nn.functional.smooth_l1_loss(deltas.float(), wanted, reduction="none", beta=beta)
+    return (errors * used[..., None]).sum()
+
+
+def select_detections(
+    boxes: Tensor, scores: Tensor, image_sizes: Tensor, score_thresh: float, nms_thresh: float,
+    limit: int,
+) -> dict[str, Tensor]:  # fmt: skip
+    """Threshold, clip and apply NMS by class.
+
+    Args:
+        boxes: (N, A, 4), or (N, A * K, 4) with a box for each class.
+        scores: (N, A, K).
+
+    Returns:
+        "boxes" (N, D, 4), "scores" (N, D) in falling order with -1 in empty slots, "classes" (N, D).
+    """
+    per_box, classes = int(scores.shape[1]), int(scores.shape[2])
+    candidates = min(max(NMS_CANDIDATES, 8 * limit), per_box * classes)
+    scores, index = torch.where(scores > score_thresh, scores, -1).flatten(1).topk(candidates)
+    labels = index % classes
+    boxes = take(boxes, index if int(boxes.shape[1]) > per_box else index // classes)
+    valid = (scores >= 0) & boxes.sum(2).isfinite()
+    boxes = clip(boxes, image_sizes)
+    keep = nms(boxes, labels, valid, nms_thresh, limit)
+    scores, index = torch.where(keep, scores, -1).topk(min(limit, candidates))
+    boxes = torch.where(scores[..., None] >= 0, take(boxes, index), 0)
+    return {"boxes": boxes, "scores": scores, "classes": labels.gather(1, index)}

@@ -1,0 +1,1 @@
+"""Ways to run the same model faster: precision, folded norms, compilation and CUDA graphs."""

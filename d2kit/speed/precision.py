@@ -1,0 +1,14 @@
+"""bfloat16 where the hardware computes in it, and float32 elsewhere."""
+
+import torch
+
+
+def has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def autocast(device: torch.device, enabled: bool) -> torch.autocast:
+    # A CUDA graph must record every cast, so none is cached.
+    return torch.autocast(device.type, torch.bfloat16, enabled and has_bf16(device), False)
