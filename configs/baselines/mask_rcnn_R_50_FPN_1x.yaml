@@ -1,0 +1,2 @@
+_BASE_: ../Base-RCNN.yaml
+MODEL: {MASK_ON: true}

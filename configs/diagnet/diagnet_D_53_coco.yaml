@@ -1,0 +1,1 @@
+_BASE_: [../Base-DiagNet.yaml, ../recipes/yolo_coco.yaml]

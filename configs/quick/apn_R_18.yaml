@@ -1,0 +1,32 @@
+# Boxes, and masks if the data has them, in minutes, on a CPU.
+_BASE_: [../apn/mask_rcnn_R_50_APN_1x.yaml, ../recipes/adamw.yaml]
+MODEL:
+  WEIGHTS: timm://resnet18.a1_in1k
+  RESNETS: {DEPTH: 18, RES2_OUT_CHANNELS: 64}
+  FPN: {OUT_CHANNELS: 64}
+  ANCHOR_GENERATOR:
+    SIZES: [[16], [32], [64], [128], [256]]
+  RPN:
+    PRE_NMS_TOPK_TRAIN: 400
+    PRE_NMS_TOPK_TEST: 400
+    POST_NMS_TOPK_TRAIN: 300
+    POST_NMS_TOPK_TEST: 300
+  ROI_HEADS: {BATCH_SIZE_PER_IMAGE: 128}
+  ROI_BOX_HEAD: {FC_DIM: 512}
+  ROI_MASK_HEAD: {NUM_CONV: 3, CONV_DIM: 64}
+DATASETS:
+  TRAIN: []
+  TEST: []
+INPUT:
+  LETTERBOX: 448
+  MOSAIC: 0.5
+  SCALE: 0.4
+  SHIFT: 0.1
+  HSV: [0.015, 0.4, 0.3]
+SOLVER:
+  IMS_PER_BATCH: 4
+  BASE_LR: 0.001
+  BACKBONE_LR_FACTOR: 0.1
+  EPOCHS: 25
+  ITER_RANGE: [600, 1500]
+TEST: {AMP: false}

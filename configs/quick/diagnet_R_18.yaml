@@ -1,0 +1,24 @@
+# Boxes in minutes, on a CPU.
+_BASE_: [../Base-DiagNet.yaml, ../recipes/adamw.yaml]
+MODEL:
+  WEIGHTS: timm://resnet18.a1_in1k
+  RESNETS: {DEPTH: 18, RES2_OUT_CHANNELS: 64}
+  DIAGNET:
+    BOTTOM_UP: build_resnet_backbone
+    OUT_CHANNELS: 96
+    GRIDS: [20, 20, 10]
+    EMBED_DIM: 32
+    HEAD: {CLS_DIM: 64, NMS_THRESH_TEST: 0.6}
+INPUT:
+  LETTERBOX: 320
+  MOSAIC: 0.5
+  SCALE: 0.3
+  SHIFT: 0.1
+  HSV: [0.015, 0.4, 0.3]
+SOLVER:
+  IMS_PER_BATCH: 8
+  BASE_LR: 0.002
+  BACKBONE_LR_FACTOR: 0.1
+  EPOCHS: 25
+  ITER_RANGE: [400, 1500]
+TEST: {AMP: false}

@@ -1,0 +1,3 @@
+MODEL:
+  WEIGHTS: timm://resnet101.tv_in1k
+  RESNETS: {DEPTH: 101}

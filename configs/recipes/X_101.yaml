@@ -1,0 +1,3 @@
+MODEL:
+  WEIGHTS: timm://resnext101_32x8d.tv_in1k
+  RESNETS: {DEPTH: 101, NUM_GROUPS: 32, WIDTH_PER_GROUP: 8}

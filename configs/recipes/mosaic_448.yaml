@@ -1,0 +1,6 @@
+INPUT:
+  LETTERBOX: 448
+  MOSAIC: 1.0
+  SCALE: 0.5
+  SHIFT: 0.1
+  HSV: [0.015, 0.7, 0.4]

@@ -1,0 +1,82 @@
+"""d2kit's config keys, and the stock defaults that it changes."""
+
+from detectron2 import config
+from detectron2.config import CfgNode
+
+from apn_d2 import add_apn_config
+from diagnet_d2 import add_diagnet_config
+
+
+def add_d2kit_config(cfg: CfgNode) -> None:
+    # A dataset's folder, COCO JSON or data.yaml. It takes the place of DATASETS.TRAIN and TEST.
+    cfg.DATASETS.PATH = ""
+    # The splits of DATASETS.PATH that are scored, or predicted if they have no labels.
+    cfg.DATASETS.TEST_SPLITS = ["val"]
+    # Filled in from the data.
+    cfg.DATASETS.CLASSES = []
+    cfg.DATASETS.CATEGORY_IDS = []
+
+    # Fit every image into a square of this side. 0 resizes by MIN_SIZE and MAX_SIZE.
+    cfg.INPUT.LETTERBOX = 0
+    # With LETTERBOX: the chance of a mosaic, and the share of the run that has mosaics.
+    cfg.INPUT.MOSAIC = 0.0
+    cfg.INPUT.MOSAIC_UNTIL = 0.9
+    # With LETTERBOX: zoom by 1 +- SCALE, and move by +- SHIFT of the side.
+    cfg.INPUT.SCALE = 0.0
+    cfg.INPUT.SHIFT = 0.0
+    # The largest change of hue, saturation and value.
+    cfg.INPUT.HSV = [0.0, 0.0, 0.0]
+
+    # -1 chooses by the cores and the device.
+    cfg.DATALOADER.NUM_WORKERS = -1
+    # Training images stay decoded in memory if all of them fit in this many GiB.
+    cfg.DATALOADER.CACHE_GB = 2.0
+    cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS = False
+
+    # "auto" is CUDA where there is one, else the CPU.
+    cfg.MODEL.DEVICE = "auto"
+    # The config that MODEL.WEIGHTS was trained with, if it was not trained by d2kit.
+    cfg.MODEL.WEIGHTS_CONFIG = ""
+
+    # "SGD" or "AdamW".
+    cfg.SOLVER.OPTIMIZER = "SGD"
+    # Above 0, the length of the run. SOLVER.STEPS then count as shares of SOLVER.MAX_ITER.
+    cfg.SOLVER.EPOCHS = 0.0
+    # The fewest and the most steps that EPOCHS may come to; 0 is no bound.
+    cfg.SOLVER.ITER_RANGE = [0, 0]
+    # The last learning rate of WarmupCosineLR and WarmupLinearLR.
+    cfg.SOLVER.BASE_LR_END = 0.0
+    # Multiplies the learning rate of the pretrained network under the neck.
+    cfg.SOLVER.BACKBONE_LR_FACTOR = 1.0
+    # Compute each batch in this many parts, one after another, to save memory.
+    cfg.SOLVER.ACCUMULATION = 1
+    # Above 0, score and save a moving average of the weights.
+    cfg.SOLVER.EMA_DECAY = 0.0
+    # 0 is a tenth of the run, but at least 100 and at most 5,000 steps.
+    cfg.SOLVER.CHECKPOINT_PERIOD = 0
+    cfg.SOLVER.CHECKPOINTS_KEPT = 2
+    # bfloat16 where the device has it, for training and for testing.
+    cfg.SOLVER.AMP.ENABLED = True
+    cfg.TEST.AMP = True
+    # -1 is a fifth of the run, but at least 200 steps. 0 scores only at the end.
+    cfg.TEST.EVAL_PERIOD = -1
+
+    cfg.SPEED = CfgNode()
+    # Batched RPN and ROI heads, channels-last and folded norms. False is Detectron2's own path.
+    cfg.SPEED.FAST = True
+    # "auto" compiles a GPU run that is long enough to gain from it; or "always", or "never".
+    cfg.SPEED.COMPILE = "auto"
+    cfg.SPEED.CUDA_GRAPHS = True
+
+    cfg.SEED = 0
+    # Empty is output/<config>, or output/<config>-<data> with DATASETS.PATH.
+    cfg.OUTPUT_DIR = ""
+
+
+def get_cfg() -> CfgNode:
+    """Detectron2's defaults with the keys of all three packages."""
+    cfg = config.get_cfg()
+    add_apn_config(cfg)
+    add_diagnet_config(cfg)
+    add_d2kit_config(cfg)
+    return cfg

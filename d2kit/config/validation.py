@@ -1,0 +1,75 @@
+"""Refuse, before any work, a setting that would fail later or go unheeded."""
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY
+
+from ..errors import UserError, nearest
+from .loading import flatten
+
+_CHOICES: dict[str, tuple] = {
+    "DATALOADER.SAMPLER_TRAIN": ("TrainingSampler",),
+    "INPUT.CROP.ENABLED": (False,),
+    "INPUT.FORMAT": ("RGB", "BGR"),
+    "INPUT.MIN_SIZE_TRAIN_SAMPLING": ("choice", "range"),
+    "INPUT.RANDOM_FLIP": ("horizontal", "vertical", "none"),
+    "MODEL.KEYPOINT_ON": (False,),
+    "MODEL.LOAD_PROPOSALS": (False,),
+    "SOLVER.CLIP_GRADIENTS.CLIP_TYPE": ("value", "norm", "full_model"),
+    "SOLVER.LR_SCHEDULER_NAME": ("WarmupMultiStepLR", "WarmupCosineLR", "WarmupLinearLR"),
+    "SOLVER.OPTIMIZER": ("SGD", "AdamW"),
+    "SOLVER.WARMUP_METHOD": ("linear", "constant"),
+    "SPEED.COMPILE": ("auto", "always", "never"),
+    "TEST.AUG.ENABLED": (False,),
+    "TEST.PRECISE_BN.ENABLED": (False,),
+}
+_POSITIVE = (
+    "SOLVER.ACCUMULATION",
+    "SOLVER.BASE_LR",
+    "SOLVER.CHECKPOINTS_KEPT",
+    "SOLVER.IMS_PER_BATCH",
+    "SOLVER.MAX_ITER",
+    "TEST.DETECTIONS_PER_IMAGE",
+)
+_BELOW_ONE = ("INPUT.SCALE", "INPUT.SHIFT", "SOLVER.EMA_DECAY", "SOLVER.MOMENTUM")
+
+
+def validate(cfg: CfgNode) -> None:
+    values = flatten(cfg)
+    models = tuple(name for name, _ in META_ARCH_REGISTRY)
+    backbones = tuple(name for name, _ in BACKBONE_REGISTRY)
+    registered = {
+        "MODEL.META_ARCHITECTURE": models,
+        "MODEL.BACKBONE.NAME": backbones,
+        "MODEL.DIAGNET.BOTTOM_UP": backbones,
+    }
+    for key, choices in (_CHOICES | registered).items():
+        if values[key] not in choices:
+            hint = nearest(str(values[key]), map(str, choices))
+            raise UserError(f"{key} is {values[key]!r}; d2kit supports {list(choices)}.{hint}")
+    for key in _POSITIVE:
+        if not values[key] > 0:
+            raise UserError(f"{key} must be above 0, not {values[key]}")
+    for key in _BELOW_ONE:
+        if not 0 <= values[key] < 1:
+            raise UserError(f"{key} must be at least 0 and below 1, not {values[key]}")
+    for key, length in (("INPUT.HSV", 3), ("SOLVER.ITER_RANGE", 2), ("MODEL.PIXEL_MEAN", 3)):
+        if len(values[key]) != length:
+            raise UserError(f"{key} must be {length} numbers, not {values[key]}")
+    if cfg.INPUT.LETTERBOX < 0 or cfg.INPUT.LETTERBOX % 32:
+        raise UserError(f"INPUT.LETTERBOX must be a multiple of 32, not {cfg.INPUT.LETTERBOX}")
+    if not cfg.INPUT.LETTERBOX and (cfg.INPUT.MOSAIC or cfg.INPUT.SCALE or cfg.INPUT.SHIFT):
+        raise UserError("INPUT.MOSAIC, SCALE and SHIFT need INPUT.LETTERBOX")
+
+
+def choose_device(name: str) -> str:
+    if name == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if name not in ("cpu", "cuda"):
+        raise UserError(
+            f"The device must be auto, cpu or cuda, not {name!r}. "
+            "Choose among GPUs with CUDA_VISIBLE_DEVICES."
+        )
+    if name == "cuda" and not torch.cuda.is_available():
+        raise UserError("The device is cuda, but PyTorch finds no GPU. Use cpu.")
+    return name

@@ -1,0 +1,236 @@
+"""Everything a run needs, checked before it starts: config, data and weights."""
+
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from detectron2.config import CfgNode
+from detectron2.data import DatasetCatalog
+from detectron2.utils import comm
+
+from ..config import flatten
+from ..data import catalog
+from ..data.folders import Folder
+from ..data.records import Split, category_ids, concatenate, unify
+from ..data.sampler import BatchPlan
+from ..errors import UserError
+from ..evaluation.scoring import detection_limit
+from ..files import read_json
+from ..weights import Weights, adopt_settings, read_weights
+from .run_folder import RunFolder
+
+# A benchmark's step count on other data is cut to this many epochs.
+_MAX_EPOCHS, _MIN_STEPS, _LONG_SCHEDULE = 100, 1000, 18_000
+# A resumed run may change any other key, and these under MODEL.
+_FIXED_ON_RESUME = (
+    "MODEL.",
+    "SOLVER.OPTIMIZER",
+    "SOLVER.IMS_PER_BATCH",
+    "DATASETS.CLASSES",
+    "SEED",
+)
+_FREE_ON_RESUME = (".DEVICE", ".WEIGHTS", ".WEIGHTS_CONFIG", ".PRETRAINED", "_TEST")
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Request:
+    """What the user asked for."""
+
+    cfg: CfgNode
+    explicit: set[str] = field(default_factory=set)  # the keys given on the command line
+    resume: bool = False
+    eval_only: bool = False
+    # Datasets from DatasetCatalog, which other processes may not have registered.
+    registered: dict[str, Split] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        datasets = self.cfg.DATASETS
+        return (
+            [] if datasets.PATH else [*(() if self.eval_only else datasets.TRAIN), *datasets.TEST]
+        )
+
+    def load_registered(self) -> None:
+        for name in self.names:
+            if name in DatasetCatalog and catalog.standard_location(name) is None:
+                self.registered[name] = catalog.load_split(name)
+
+
+@dataclass
+class Job:
+    cfg: CfgNode
+    tests: dict[str, Split]
+    weights: Weights | None
+    resumed: bool = False
+    train: Split | None = None
+    plan: BatchPlan | None = None
+    held_out: list[str] | None = None  # the images of a validation split that was made
+
+
+def prepare(request: Request) -> Job:
+    """Load the data and the weights, and complete ``request.cfg`` from them."""
+    cfg, folder = request.cfg, RunFolder(request.cfg.OUTPUT_DIR)
+    latest = folder.latest()
+    if not (request.resume or request.eval_only) and any(folder.path.glob("model_*.pth")):
+        raise UserError(
+            f"{folder.path} already holds checkpoints. Continue that run with --resume, "
+            "or set another OUTPUT_DIR."
+        )
+    source = cfg.MODEL.WEIGHTS
+    if request.eval_only:
+        source = _weights_to_score(request, latest)
+    elif request.resume and latest:
+        source = str(latest)
+    job = Job(cfg, {}, None, resumed=request.resume and not request.eval_only and bool(latest))
+
+    # The split that a checkpoint was trained with is the one to score it on.
+    homes = (
+        [Path(source), Path(source).parent] if request.eval_only else [folder.path] * job.resumed
+    )
+    record = next((h / "split.json" for h in homes if (h / "split.json").is_file()), None)
+    trains = _load_data(request, job, read_json(record)["val"] if record else None)
+    if source:
+        job.weights = read_weights(source, cfg.MODEL.WEIGHTS_CONFIG)
+        adopt_settings(cfg, job.weights, request.explicit)
+        cfg.MODEL.TIMM.PRETRAINED = False
+    stored = job.weights.cfg if job.weights else None
+
+    if request.eval_only and stored is not None:
+        classes, ids = stored.DATASETS.CLASSES, stored.DATASETS.CATEGORY_IDS
+        cfg.MODEL.MASK_ON = stored.MODEL.MASK_ON
+    else:
+        splits = list(unify(dict(enumerate([*trains, *job.tests.values()]))).values())  # type: ignore[arg-type]
+        classes, ids = splits[0].classes, category_ids(splits)
+    _set_classes(cfg, classes, ids)
+    job.tests = {name: split.with_classes(classes) for name, split in job.tests.items()}
+    if trains:
+        _fit_to_training_data(request, job, concatenate([s.with_classes(classes) for s in trains]))
+    _raise_detection_limits(request, [*trains, *job.tests.values()])
+    if job.resumed:
+        _check_resume(cfg, stored, source)
+    return job
+
+
+def _weights_to_score(request: Request, latest: Path | None) -> str:
+    given = request.cfg.MODEL.WEIGHTS
+    if "MODEL.WEIGHTS" not in request.explicit and latest:
+        return str(latest)
+    if not given or given.startswith("timm://"):
+        raise UserError(
+            f"There are no trained weights to score: {request.cfg.OUTPUT_DIR} has no checkpoint. "
+            "Set OUTPUT_DIR to a run, or MODEL.WEIGHTS to a checkpoint."
+        )
+    return given
+
+
+def _load_data(request: Request, job: Job, held_out: list[str] | None) -> list[Split]:
+    """Fill ``job.tests``, and return the splits to train on."""
+    datasets = request.cfg.DATASETS
+    if datasets.PATH:
+        folder = Folder(datasets.PATH)
+        train_names = [] if request.eval_only else ["train"]
+        splits = folder.read([*train_names, *datasets.TEST_SPLITS], held_out)
+        for name in [*train_names, *datasets.TEST_SPLITS[:1]]:
+            if name not in splits:
+                raise UserError(f"{folder.path}: has no {name} split, only {list(folder.readers)}")
+        test_names = [name for name in datasets.TEST_SPLITS if name in splits]
+        if folder.makes_val and "val" in splits:
+            job.held_out = [folder.key(file) for file in splits["val"].files]
+            logger.info(f"The data has no validation split: {len(job.held_out)} images make one.")
+    else:
+        for shared in comm.all_gather(request.registered):
+            request.registered |= shared
+        splits = {n: request.registered.get(n) or catalog.load_split(n) for n in request.names}
+        train_names, test_names = [] if request.eval_only else datasets.TRAIN, datasets.TEST
+    if not (test_names if request.eval_only else train_names):
+        raise UserError(
+            "No data is named: give --data DIR, or set DATASETS.TRAIN and DATASETS.TEST"
+        )
+
+    for name, split in splits.items():
+        split.raise_errors()
+        if not len(split):
+            raise UserError(f"{datasets.PATH or name}: the split {name} has no images")
+        logger.info(f"{name}: {len(split):,} images, {split.counts.sum():,} objects")
+        for problem in split.problems[:3]:
+            logger.warning(problem)
+        if len(split.problems) > 3:
+            logger.warning(f"... and {len(split.problems) - 3} more, which `d2kit check` lists.")
+    job.tests = {name: splits[name] for name in test_names}
+    return [splits[name] for name in train_names]
+
+
+def _set_classes(cfg: CfgNode, classes: list[str], ids: list[int | str]) -> None:
+    cfg.DATASETS.CLASSES, cfg.DATASETS.CATEGORY_IDS = list(classes), list(ids)
+    for node in (cfg.MODEL.ROI_HEADS, cfg.MODEL.RETINANET, cfg.MODEL.DIAGNET):
+        node.NUM_CLASSES = len(classes)
+
+
+def _fit_to_training_data(request: Request, job: Job, train: Split) -> None:
+    cfg, solver = request.cfg, request.cfg.SOLVER
+    where = cfg.DATASETS.PATH or ", ".join(cfg.DATASETS.TRAIN)
+    if not train.trainable.any():
+        cause = "every object is a crowd, and crowds are not training targets"
+        raise UserError(
+            f"{where}: {cause if len(train.kinds) else 'there is no object to train on'}"
+        )
+    if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
+        train = train.subset(np.flatnonzero(train.counts))
+    if cfg.MODEL.MASK_ON and not train.has_masks:
+        cfg.MODEL.MASK_ON = False
+        logger.info("The data has no masks, so only boxes are trained.")
+
+    parts = comm.get_world_size() * solver.ACCUMULATION
+    if solver.IMS_PER_BATCH % parts:
+        raise UserError(
+            f"SOLVER.IMS_PER_BATCH is {solver.IMS_PER_BATCH}, which {comm.get_world_size()} "
+            f"processes x SOLVER.ACCUMULATION {solver.ACCUMULATION} do not divide"
+        )
+    group = cfg.DATALOADER.ASPECT_RATIO_GROUPING and not cfg.INPUT.LETTERBOX
+    job.train, job.plan = train, BatchPlan(train.sizes, solver.IMS_PER_BATCH, cfg.SEED, group)
+    diagonal = cfg.MODEL.DIAGNET.DIAGONAL
+    if diagonal.ALTERNATE and "MODEL.DIAGNET.DIAGONAL.EPOCH_ITERS" not in request.explicit:
+        diagonal.EPOCH_ITERS = job.plan.steps_per_epoch
+
+    by_steps = not solver.EPOCHS and "SOLVER.MAX_ITER" not in request.explicit
+    too_long = solver.MAX_ITER >= max(_LONG_SCHEDULE, _MAX_EPOCHS * job.plan.steps_per_epoch)
+    if by_steps and too_long and not train.benchmark:
+        solver.EPOCHS, solver.ITER_RANGE = float(_MAX_EPOCHS), [_MIN_STEPS, 0]
+        logger.info(
+            f"SOLVER.MAX_ITER {solver.MAX_ITER:,} suits a larger dataset: training {_MAX_EPOCHS} "
+            f"epochs, or {_MIN_STEPS:,} steps if that is more. Set SOLVER.EPOCHS to choose."
+        )
+
+
+def _raise_detection_limits(request: Request, splits: list[Split]) -> None:
+    cfg, limit = request.cfg, max(map(detection_limit, splits))
+    if limit > max(cfg.TEST.DETECTIONS_PER_IMAGE, 100):
+        if "TEST.DETECTIONS_PER_IMAGE" not in request.explicit:
+            cfg.TEST.DETECTIONS_PER_IMAGE = limit
+            logger.info(f"The data is dense: keeping up to {limit} detections an image.")
+        for key in ("PRE_NMS_TOPK_TEST", "POST_NMS_TOPK_TEST"):
+            cfg.MODEL.RPN[key] = max(cfg.MODEL.RPN[key], 3 * limit)
+
+
+def _check_resume(cfg: CfgNode, stored: CfgNode | None, source: str) -> None:
+    if stored is None:
+        raise UserError(
+            f"{source} is not d2kit's. Start from it with MODEL.WEIGHTS in a new folder."
+        )
+    before = flatten(stored)
+    for key, value in flatten(cfg).items():
+        if _listed(before[key]) == _listed(value) or key == "OUTPUT_DIR":
+            continue
+        if key.startswith(_FIXED_ON_RESUME) and not key.endswith(_FREE_ON_RESUME):
+            raise UserError(
+                f"{key} is {value}, but {source} was trained with {before[key]}, and a resumed run "
+                "cannot change it. Restore it, or fine-tune with MODEL.WEIGHTS in a new OUTPUT_DIR."
+            )
+        logger.info(f"{key} changes from {before[key]} to {value} for the rest of the run.")
+
+
+def _listed(value: object) -> object:
+    return [_listed(v) for v in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,1 @@
+"""Scoring detections against the same records that training reads."""

@@ -1,0 +1,101 @@
+"""COCO results files: writing them in a dataset's own ids, and reading them back."""
+
+import os
+from collections import defaultdict
+from pathlib import Path
+
+import msgspec
+
+from ..data import masks
+from ..data.cleaning import class_name
+from ..data.records import Split
+from ..errors import UserError
+from ..files import read_json
+from .scoring import Result
+
+
+class _Entry(msgspec.Struct, gc=False):
+    image_id: int | str
+    category_id: int | str
+    score: float
+    bbox: tuple[float, float, float, float] | None = None
+    segmentation: msgspec.Raw = msgspec.Raw()
+    # `d2kit predict` knows no dataset's ids, so it names the file and the class too.
+    file_name: str | None = None
+    category_name: str | None = None
+
+
+def with_original_ids(split: Split, results: list[Result]) -> list[Result]:
+    """Detections of a class that the split does not list have no id, and are left out."""
+    ids = [split.category_ids.get(name) for name in split.classes]
+    return [
+        {**r, "image_id": split.image_ids[r["image_id"]], "category_id": ids[r["category_id"]]}
+        for r in results
+        if ids[r["category_id"]] is not None
+    ]
+
+
+def read_results(path: Path, split: Split) -> list[Result]:
+    images = {_loose(key): i for i, key in enumerate(split.image_ids)}
+    images |= {str(key): i for i, key in enumerate(split.image_ids)}
+    labels = {name: i for i, name in enumerate(split.classes)}
+    label_of_id = {str(key): labels[name] for name, key in split.category_ids.items()}
+    by_name = defaultdict(list)
+    for i, file in enumerate(split.files):
+        by_name[os.path.basename(file)].append(i)
+
+    results = []
+    for number, entry in enumerate(read_json(path, list[_Entry])):
+        where = f"{path}: result {number}"
+        if entry.file_name is not None:
+            image = _by_file(entry.file_name, by_name, split.files)
+        else:
+            image = images.get(str(entry.image_id), images.get(_loose(entry.image_id)))
+        if image is None:
+            raise UserError(
+                f"{where}: image {entry.file_name or entry.image_id!r} is not in the scored split, "
+                f"whose ids are such as {split.image_ids[0]!r}"
+            )
+        if entry.category_name is not None:
+            label = labels.get(class_name(entry.category_name))
+            if label is None:
+                continue
+        elif (label := label_of_id.get(str(entry.category_id))) is None:
+            raise UserError(
+                f"{where}: category {entry.category_id} is not among {split.category_ids}"
+            )
+        result: Result = {"image_id": image, "category_id": label, "score": entry.score}
+        if entry.bbox is not None:
+            result["bbox"] = list(entry.bbox)
+        if len(entry.segmentation):
+            result |= _mask(entry.segmentation, *split.sizes[image].tolist(), where=where)  # type: ignore[misc]
+        if not result.keys() & {"bbox", "segmentation"}:
+            raise UserError(f"{where}: has neither 'bbox' nor 'segmentation'")
+        results.append(result)
+    return results
+
+
+def _loose(image_id: int | str) -> str:
+    """The same for 12 and "000012"."""
+    return str(image_id).lstrip("0")
+
+
+def _by_file(name: str, by_name: dict[str, list[int]], files: list[str]) -> int | None:
+    """The image of that base name whose path ends most like ``name``."""
+    return max(
+        by_name.get(os.path.basename(name), []),
+        key=lambda i: len(os.path.commonprefix([name[::-1], files[i][::-1]])),
+        default=None,
+    )
+
+
+def _mask(blob: msgspec.Raw, height: int, width: int, where: str) -> Result:
+    try:
+        mask = masks.parse(bytes(blob))
+        if isinstance(mask, masks.Rle):
+            fills = masks.run_lengths(mask).sum() == height * width
+            if mask.size != (height, width) or not fills:
+                raise ValueError(f"it does not fill the image's size, {[height, width]}")
+        return {"segmentation": masks.to_rle(mask, height, width)} if mask else {}
+    except Exception as error:  # pycocotools raises plain Exception for a bad polygon.
+        raise UserError(f"{where}: the segmentation cannot be used ({error})") from None

@@ -1,0 +1,146 @@
+"""What a report needs from the dataset, stored in the run so that it can do without it later."""
+
+import base64
+import importlib.metadata
+import platform
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pycocotools import mask as mask_util
+
+from .. import drawing
+from ..data.images import read_image
+from ..data.records import Kind, Split
+from ..evaluation.coco import RecordsEvaluator
+from ..evaluation.scoring import Result, percent
+from ..evaluation.voc import xywh
+from ..files import to_json, write_text
+from .stored import ANALYSIS_FILE, ANALYSIS_VERSION
+
+_WORST_IMAGES, _THUMBNAIL_SIDE = 6, 480
+
+
+def write_analysis(run: Path, evaluator: RecordsEvaluator) -> None:
+    split = evaluator.split
+    by_image = defaultdict(list)
+    for result in sorted(evaluator.results, key=lambda r: -r["score"]):
+        by_image[result["image_id"]].append(result)
+    threshold = best_threshold(split, by_image)
+    shown = {
+        i: [r for r in found if r["score"] >= threshold["score"]] for i, found in by_image.items()
+    }
+    confusion, errors = confusion_matrix(split, shown)
+
+    analysis = {
+        "format_version": ANALYSIS_VERSION,
+        "classes": split.classes,
+        "objects": np.bincount(
+            split.labels[split.kinds == Kind.OBJECT], minlength=len(split.classes)
+        ).tolist(),
+        "threshold": threshold,
+        "confusion": confusion.tolist(),
+        "precision": evaluator.scores["bbox"].precision[0, :, :, 0, -1].T.round(3).tolist(),
+        "ap_by_iou": {
+            task: [percent(table) for table in scores.precision[..., 0, -1]]
+            for task, scores in evaluator.scores.items()
+        },
+        "worst": [
+            _example(split, i, shown.get(i, []), int(errors[i]))
+            for i in np.argsort(-errors, kind="stable")[:_WORST_IMAGES].tolist()
+            if errors[i]
+        ],
+        "versions": _versions(),
+    }
+    write_text(run / ANALYSIS_FILE, to_json(analysis))
+
+
+def _match(split: Split, index: int, results: list[Result], by_class: bool) -> np.ndarray:
+    """The object that each result, best first, claims at IoU 0.5, or -1."""
+    objects, claimed = split.objects(index), np.full(len(results), -1)
+    if not len(objects) or not results:
+        return claimed
+    kinds = split.kinds[objects]
+    boxes = np.array([r["bbox"] for r in results], float)
+    ious = mask_util.iou(boxes, xywh(split.boxes[objects]), (kinds >= Kind.CROWD).tolist())
+    same = np.array([r["category_id"] for r in results])[:, None] == split.labels[objects]
+    allowed = same | (kinds == Kind.IGNORE) | ((kinds == Kind.OBJECT) & (not by_class))
+    # Prefer objects that count, and then those of the result's own class.
+    merit = np.where(allowed & (ious >= 0.5), ious + 4 * (kinds == Kind.OBJECT) + 2 * same, 0)
+    for row in np.flatnonzero(merit.any(1)):
+        if merit[row, best := merit[row].argmax()]:
+            claimed[row] = objects[best]
+            merit[:, best] *= kinds[best] >= Kind.CROWD
+    return claimed
+
+
+def best_threshold(split: Split, by_image: dict[int, list[Result]]) -> dict[str, float]:
+    """The score threshold with the highest F1 over all boxes at IoU 0.5."""
+    rows = []
+    for index, results in by_image.items():
+        for result, j in zip(results, _match(split, index, results, True).tolist(), strict=True):
+            if j < 0 or split.kinds[j] == Kind.OBJECT:
+                rows.append((result["score"], j >= 0))
+    if not any(hit for _, hit in rows):
+        return {"score": 0.5, "precision": 0.0, "recall": 0.0, "f1": 0.0}
+    scores, hits = np.array(sorted(rows, key=lambda row: -row[0])).T
+    found, kept, wanted = (
+        hits.cumsum(),
+        np.arange(1, len(rows) + 1),
+        (split.kinds == Kind.OBJECT).sum(),
+    )
+    f1 = 2 * found / (kept + wanted) * np.append(scores[1:] < scores[:-1], True)
+    i = f1.argmax()
+    values = scores[i], found[i] / kept[i], found[i] / wanted, f1[i]
+    return dict(zip(("score", "precision", "recall", "f1"), map(float, values), strict=True))
+
+
+def confusion_matrix(split: Split, shown: dict[int, list[Result]]) -> tuple[np.ndarray, np.ndarray]:
+    """Counts by true and predicted class, the last being background, and each image's errors."""
+    background = len(split.classes)
+    matrix, errors = np.zeros((background + 1,) * 2, int), np.zeros(len(split), int)
+    for index in range(len(split)):
+        results, objects = shown.get(index, []), split.objects(index)
+        claimed = _match(split, index, results, False).tolist()
+        pairs = [
+            (background if j < 0 else split.labels[j], result["category_id"])
+            for result, j in zip(results, claimed, strict=True)
+            if j < 0 or split.kinds[j] == Kind.OBJECT
+        ]
+        missed = set(objects[split.kinds[objects] == Kind.OBJECT].tolist()) - set(claimed)
+        for truth, predicted in pairs + [(split.labels[j], background) for j in missed]:
+            matrix[truth, predicted] += 1
+            errors[index] += truth != predicted
+    return matrix, errors
+
+
+def _example(split: Split, index: int, results: list[Result], errors: int) -> dict[str, Any]:
+    image = read_image(split.files[index])
+    pictures = {
+        "truth": drawing.draw_truth(split, index, _THUMBNAIL_SIDE),
+        "prediction": drawing.draw_results(image, results, split.classes, _THUMBNAIL_SIDE),
+    }
+    encoded = {k: base64.b64encode(drawing.encode(v)).decode() for k, v in pictures.items()}
+    name = Path(split.files[index]).name.encode(errors="replace").decode()
+    return {"file": name, "errors": errors, **encoded}
+
+
+def _versions() -> dict[str, str]:
+    import detectron2
+    import torchvision
+
+    from .. import __version__
+
+    return {
+        "d2kit": __version__,
+        "Detectron2": detectron2.__version__,
+        "PyTorch": str(torch.__version__),
+        "torchvision": str(torchvision.__version__),
+        "NumPy": importlib.metadata.version("numpy"),
+        "Python": platform.python_version(),
+        "hardware": torch.cuda.get_device_name()
+        if torch.cuda.is_available()
+        else platform.machine(),
+    }

@@ -1,0 +1,90 @@
+"""report.html, for one run or comparing several."""
+
+import base64
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import yaml
+
+from ..files import write_text
+from . import plots
+from .stored import StoredRun, read_run
+
+_MAX_CONFUSION_CLASSES = 30
+
+
+def write_report(folders: Sequence[Path], output: Path) -> None:
+    runs = [read_run(folder) for folder in folders]
+    if len({run.name for run in runs}) < len(runs):
+        for run, folder in zip(runs, folders, strict=True):
+            run.name = str(folder)
+    template = Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["png"] = lambda data: base64.b64encode(data).decode()
+    environment.filters["figure"] = lambda value: "–" if value is None else f"{value:.1f}"
+    page = environment.from_string(template).render(
+        runs=runs,
+        columns=[(run, task) for run in runs for task in run.results],
+        classes=list(dict.fromkeys(c for run in runs for c in run.analysis.get("classes", []))),
+        charts=_charts(runs),
+        differences=_differences(runs),
+        precision_chart=_precision_chart,
+        confusion=_confusion,
+    )
+    write_text(output, page)
+
+
+def _charts(runs: list[StoredRun]) -> dict[str, bytes]:
+    def curves(names: Sequence[str]) -> dict[str, tuple[Any, Any]]:
+        return {
+            f"{run.name}: {name}" if len(runs) > 1 else name: (points.keys(), points.values())
+            for run in runs
+            for name in names
+            if (points := run.history.get(name))
+        }
+
+    terms = [name for name in runs[0].history if name.startswith("loss_")] if len(runs) == 1 else []
+    losses = curves(["total_loss", *terms])
+    scores = curves(["bbox/AP", "bbox/AP50", "segm/AP", "segm/AP50"])
+    charts = {"Loss": (losses, "loss"), "AP during training": (scores, "AP")}
+    return {
+        title: plots.lines(series, "step", y) for title, (series, y) in charts.items() if series
+    }
+
+
+def _precision_chart(run: StoredRun) -> bytes:
+    """The curves of the 19 most frequent classes, and the mean of all."""
+    table, recall = np.array(run.analysis["precision"]), np.linspace(0, 1, 101)
+    present = np.flatnonzero(table[:, 0] >= 0)
+    frequent = sorted(present, key=lambda i: -run.analysis["objects"][i])[:19]
+    series = {run.analysis["classes"][i]: (recall, table[i]) for i in frequent}
+    mean = {"mean of all classes": (recall, table[present].mean(0))} if len(present) > 1 else {}
+    return plots.lines(mean | series, "recall", "precision at IoU 0.5")
+
+
+def _confusion(run: StoredRun) -> dict[str, Any]:
+    """The matrix for the classes with the most errors, each cell with its share of its row."""
+    matrix, names = np.array(run.analysis["confusion"]), [*run.analysis["classes"], "background"]
+    errors = (matrix.sum(0) + matrix.sum(1) - 2 * matrix.diagonal())[:-1]
+    chosen = [*sorted(np.argsort(-errors, kind="stable")[:_MAX_CONFUSION_CLASSES]), len(names) - 1]
+    rows = [
+        [(matrix[i, j], matrix[i, j] / max(matrix[i].sum(), 1)) for j in chosen] for i in chosen
+    ]
+    return {"names": [names[i] for i in chosen], "rows": rows, "cut": len(chosen) < len(names)}
+
+
+def _differences(runs: list[StoredRun]) -> dict[str, list[Any]]:
+    """The config keys whose values differ between the runs."""
+
+    def compare(nodes: list[Any], prefix: str) -> dict[str, list[Any]]:
+        if not all(isinstance(node, dict) for node in nodes):
+            return {prefix[1:]: nodes} if any(node != nodes[0] for node in nodes) else {}
+        found: dict[str, list[Any]] = {}
+        for key in dict.fromkeys(key for node in nodes for key in node):
+            found |= compare([node.get(key) for node in nodes], f"{prefix}.{key}")
+        return found
+
+    return compare([yaml.load(run.config, yaml.BaseLoader) for run in runs], "") if runs[1:] else {}

@@ -1,0 +1,60 @@
+"""Line and bar charts as PNG. Labels are drawn as plain text, whatever they hold."""
+
+import io
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+_MAX_LEGEND = 20
+
+
+@contextmanager
+def _chart(output: io.BytesIO, height: float = 3.4) -> Iterator[Axes]:
+    with (
+        matplotlib.rc_context({"text.parse_math": False, "font.size": 9}),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")  # of glyphs that the font lacks
+        figure = Figure((6.4, height), dpi=110, layout="constrained")
+        axes = figure.subplots()
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+        yield axes
+        figure.savefig(output, format="png")
+
+
+def lines(series: Mapping[str, tuple[Iterable, Iterable]], x_label: str, y_label: str) -> bytes:
+    with _chart(output := io.BytesIO()) as axes:
+        if len(series) > 10:
+            axes.set_prop_cycle(color=[matplotlib.colormaps["tab20"](i) for i in range(20)])
+        handles = []
+        for x, y in series.values():
+            xs, ys = list(x), np.array(list(y), float)
+            handles += axes.plot(
+                xs, ys, linewidth=1.3, marker="o" if len(xs) < 15 else "", markersize=3
+            )
+        axes.set(xlabel=x_label, ylabel=y_label)
+        if 0 < len(series) <= _MAX_LEGEND:
+            labels = [name[:40] for name in series]
+            axes.legend(
+                handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=7
+            )
+    return output.getvalue()
+
+
+def bars(names: list[str], series: Mapping[str, list[float | None]], label: str) -> bytes:
+    """A group of bars for each of ``names``; None leaves a gap."""
+    with _chart(output := io.BytesIO(), 1.2 + 0.4 * len(names)) as axes:
+        thickness = 0.8 / len(series)
+        for i, (name, values) in enumerate(series.items()):
+            at = np.arange(len(names)) + (i + 0.5) * thickness - 0.4
+            axes.barh(at, np.array(values, float), thickness, label=name)
+        axes.set_yticks(range(len(names)), names)
+        axes.set(xlabel=label, ylim=(len(names) - 0.5, -0.5))
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return output.getvalue()
