@@ -123,7 +123,8 @@ def _transfer(flat: Tensor, pooled: Tensor, boxes: Tensor, maps: Tensor, backwar
         from . import kernels
 
         bins = 16 if size <= 4 else 64
-        block = min(max(1 << (channels - 1).bit_length(), 16), 256)
+        widest = 64 if pooled.dtype == torch.float32 else 256
+        block = min(max(1 << (channels - 1).bit_length(), 16), widest)
         grid = (regions, -(-(size**2) // bins), -(-channels // block))
         precision = "ieee" if pooled.dtype == torch.float32 else "tf32"
         kernels.roi_align[grid](

@@ -1,0 +1,123 @@
+"""Take every speed ratio that this machine can take, and print them as a table."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from tabulate import tabulate
+
+from d2kit.speed.precision import has_bf16
+
+from .harness import MARK, PROFILE, Figures
+
+# A function of this package, and its keywords.
+Side = tuple[str, dict[str, Any]]
+
+
+def comparisons(args: argparse.Namespace) -> dict[str, tuple[Side, Side]]:
+    """The peer's side and ours, by name."""
+    found: dict[str, tuple[Side, Side]] = {}
+    gpu = args.device == "cuda"
+    precisions = {"": True} if gpu else {"-fp32": False}
+    if not gpu and has_bf16(torch.device("cpu")):
+        precisions["-bf16"] = True
+    for suffix, amp in precisions.items():
+        for batch in (16, 2) if gpu else (2,):
+            found[f"rcnn-train-{batch}{suffix}"] = (
+                ("stock.train", {"batch": batch}),
+                ("ours.train_rcnn", {"batch": batch, "amp": amp}),
+            )
+        found[f"rcnn-predict{suffix}"] = ("stock.predict", {}), ("ours.predict_rcnn", {"amp": amp})
+    if gpu:
+        found["rcnn-evaluate"] = ("stock.evaluate", {}), ("ours.evaluate_rcnn", {})
+    if gpu and args.voc and args.ultralytics:
+        found["diagnet-train"] = ("yolo.train", {}), ("ours.train_diagnet", {})
+        found["diagnet-predict"] = ("yolo.predict", {}), ("ours.predict_diagnet", {})
+    found["apn-neck"] = ("necks.pyramid", {"neck": "FPN"}), ("necks.pyramid", {"neck": "APN"})
+    found["diagnet-neck"] = ("necks.graph", {"literal": True}), ("necks.graph", {"literal": False})
+    if not gpu:
+        found["dataset-start"] = ("datasets.stock", {}), ("datasets.ours", {})
+    return {k: v for k, v in found.items() if not args.only or k.startswith(tuple(args.only))}
+
+
+def start(side: Side, args: argparse.Namespace) -> subprocess.Popen:
+    env = os.environ | {PROFILE: "1" * args.profile}
+    if side[0].startswith("yolo."):
+        path = os.pathsep.join(filter(None, [args.ultralytics, env.get("PYTHONPATH")]))
+        env |= {"PYTHONPATH": path, "YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": args.scratch}
+    arguments = [side[0], json.dumps(vars(args)), json.dumps(side[1])]
+    command = [sys.executable, "-m", "benchmarks.harness", *arguments]
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env
+    )
+
+
+def listen(process: subprocess.Popen) -> str:
+    """The process's next message; empty if it has failed."""
+    assert process.stdout is not None
+    return next((line[len(MARK) :] for line in process.stdout if line.startswith(MARK)), "")
+
+
+def run(sides: list[Side], args: argparse.Namespace) -> list[Figures]:
+    """Warm these up at once, and time them one after another."""
+    processes = [start(side, args) for side in sides]
+    ready = [listen(process) for process in processes]
+    results = []
+    for side, process, alive in zip(sides, processes, ready, strict=True):
+        if alive:
+            print(file=process.stdin, flush=True)
+        results.append(json.loads(listen(process) or "{}"))
+        print(
+            *side,
+            {k: v for k, v in results[-1].items() if k != "profile"} or "failed",
+            file=sys.stderr,
+            flush=True,
+        )
+    for process in processes:
+        process.communicate()
+    return results
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("--coco", required=True, help="a folder in COCO's standard layout")
+    parser.add_argument("--voc", help="a VOC folder, for DiagNet")
+    parser.add_argument("--ultralytics", help="a scratch folder that Ultralytics is installed in")
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--only", nargs="+", help="the comparisons whose names start so")
+    parser.add_argument("--eval-images", type=int, default=5000, help="repeats images to reach it")
+    parser.add_argument("--together", action="store_true", help="warm up all sides at once")
+    parser.add_argument(
+        "--profile", action="store_true", help="add each side's costs to speed.json"
+    )
+    parser.add_argument("--output", default="output/benchmarks")
+    args = parser.parse_args()
+    Path(args.output).mkdir(parents=True, exist_ok=True)
+
+    with tempfile.TemporaryDirectory() as args.scratch:
+        pairs = comparisons(args)
+        sides = {json.dumps(side): side for pair in pairs.values() for side in pair}
+        groups = [list(sides.values())] if args.together else [[side] for side in sides.values()]
+        figures = dict(zip(sides, [f for group in groups for f in run(group, args)], strict=True))
+    results = {name: [figures[json.dumps(side)] for side in pair] for name, pair in pairs.items()}
+    Path(args.output, "speed.json").write_text(json.dumps(results, indent=1))
+
+    rows = [
+        [name, 1000 * peer["seconds"], 1000 * ours["seconds"], peer["seconds"] / ours["seconds"]]
+        + [peer.get("gib"), ours.get("gib"), ours.get("warm_up_seconds")]
+        for name, (peer, ours) in results.items()
+        if peer and ours
+    ]
+    headers = ["work", "peer ms", "our ms", "ratio", "peer GiB", "our GiB", "our warm-up s"]
+    print(tabulate(rows, headers, "github", floatfmt=".2f"))
+    return int(len(rows) < len(results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

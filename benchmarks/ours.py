@@ -1,0 +1,117 @@
+"""d2kit's trainer, predictor and evaluation, with default settings.
+
+The one exception: the cache of decoded images is off, since a full benchmark does not fit in it.
+"""
+
+import itertools
+from argparse import Namespace
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.utils.events import EventStorage
+
+from d2kit import Predictor
+from d2kit.compat import quiet_dependencies
+from d2kit.config import load_config
+from d2kit.data.cleaning import clean
+from d2kit.data.formats import coco
+from d2kit.data.loader import prefetch
+from d2kit.engine.job import prepare
+from d2kit.engine.launching import make_request
+from d2kit.engine.trainer import Trainer
+from d2kit.evaluation.testing import evaluate
+from d2kit.inference import Detector
+from d2kit.modeling import build_model
+from d2kit.speed.memory import keep_freed_memory
+from d2kit.weights import FORMAT_VERSION, Weights
+
+from . import inputs
+from .harness import Figures, count_gflops, elapsed, measure, wait_for_turn
+
+RCNN, DIAGNET = "apn/mask_rcnn_R_50_APN_1x.yaml", "diagnet/diagnet_D_53_coco.yaml"
+quiet_dependencies()
+
+
+def _train(args: Namespace, config: str, data: str, opts: list, *timing: int) -> Figures:
+    keep_freed_memory()
+    common = ["MODEL.DEVICE", args.device, "OUTPUT_DIR", args.scratch, "DATALOADER.CACHE_GB", 0]
+    # The full schedule, so that the trainer decides on compiling as it would for a user.
+    trainer = Trainer(
+        prepare(make_request(config, data, [*common, "SOLVER.MAX_ITER", 90000, *opts]))
+    )
+
+    def step() -> None:
+        trainer.run_step()
+        trainer.iter += 1
+        if trainer.iter % 20 == 0:
+            trainer.flush()
+
+    with (
+        EventStorage() as trainer.storage,
+        closing(prefetch(trainer.batches, range(90000), trainer.cfg)) as trainer._loader,
+    ):
+        return measure(step, *timing)
+
+
+def train_rcnn(args: Namespace, batch: int, amp: bool) -> Figures:
+    opts = ["SOLVER.IMS_PER_BATCH", batch, "SOLVER.AMP.ENABLED", amp]
+    timing = (60 + 640 // batch, 320 // batch) if args.device == "cuda" else (1, 6, 1)
+    return _train(args, RCNN, args.coco, opts, *timing)
+
+
+def train_diagnet(args: Namespace) -> Figures:
+    return _train(args, DIAGNET, args.voc, ["MODEL.WEIGHTS", ""], 90, 30)
+
+
+def _predictor(args: Namespace, cfg: CfgNode, state: dict[str, Any], name: str) -> Predictor:
+    cfg.DATASETS.CLASSES = cfg.DATASETS.CATEGORY_IDS = list(map(str, range(80)))
+    checkpoint = {"format_version": FORMAT_VERSION, "config": cfg.dump(), "model": state}
+    torch.save(checkpoint, path := Path(args.scratch, name))
+    return Predictor(path, device=args.device)
+
+
+def _time_prediction(predictor: Predictor, images: list[np.ndarray]) -> Figures:
+    stream, found = itertools.cycle(images), []
+    warm_up = len(images) * (3 if predictor.detector.device.type == "cuda" else 1)
+    figures = measure(
+        lambda: found.append(len(predictor(next(stream))["instances"])), warm_up, len(images), 2
+    )
+    return {**figures, "detections": np.mean(found)}
+
+
+def _rcnn(args: Namespace, amp: bool) -> tuple[CfgNode, Weights]:
+    from apn_d2 import convert_fpn_weights
+
+    cfg = load_config(RCNN, ["MODEL.DEVICE", args.device, "TEST.AMP", amp])
+    fpn, cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST = inputs.rcnn_weights(args)
+    return cfg, Weights("converted", convert_fpn_weights(fpn.state, build_model(cfg)), cfg=cfg)
+
+
+def predict_rcnn(args: Namespace, amp: bool) -> Figures:
+    cfg, weights = _rcnn(args, amp)
+    images = inputs.images(Path(args.coco, "val2017"), 50 if args.device == "cuda" else 4)
+    return _time_prediction(_predictor(args, cfg, weights.state, f"rcnn-{amp}.pth"), images)
+
+
+def evaluate_rcnn(args: Namespace) -> Figures:
+    detector, truth = Detector(*_rcnn(args, True)), inputs.evaluation_file(args, "ours.json")
+    wait_for_turn()
+
+    def work() -> None:
+        split = clean(coco.read(truth, [Path(args.coco, "val2017")]), "coco")
+        evaluate(detector, split, Path(args.scratch, "ours"))
+
+    return {"seconds": elapsed(work), "second_pass_seconds": elapsed(work)}
+
+
+def predict_diagnet(args: Namespace) -> Figures:
+    cfg = load_config(DIAGNET, ["MODEL.DIAGNET.NUM_CLASSES", 20])
+    model: Any = build_model(cfg).eval()
+    gflops = count_gflops(lambda: model.candidates(torch.zeros(1, 3, 448, 448)))
+    predictor = _predictor(args, cfg, model.state_dict(), "diagnet.pth")
+    figures = _time_prediction(predictor, inputs.images(Path(args.voc, "JPEGImages"), 200))
+    return {**figures, "gflops": gflops}

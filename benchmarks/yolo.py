@@ -1,0 +1,81 @@
+"""Ultralytics' YOLOv3u, as a peer to time, through its public interface.
+
+It is AGPL-3.0 and no dependency of this project: it runs from the scratch folder that
+``--ultralytics`` names, in a process of its own.
+"""
+
+import itertools
+import time
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+
+from d2kit.data.folders import Folder
+
+from . import inputs
+from .harness import Figures, count_gflops, measure, memory, synchronize, wait_for_turn
+
+# All within the first epoch of VOC2007's train split, taken three times over.
+_WARM_UP, _SETTLE, _STEPS = 30, 50, 90
+
+
+class _DoneError(Exception):
+    pass
+
+
+def _as_yolo(args: Namespace) -> Path:
+    root, split = Path(args.scratch, "yolo"), Folder(args.voc).read(["train"])["train"]
+    for folder in ("images", "labels"):
+        (root / folder).mkdir(parents=True)
+    for copy, (i, file) in itertools.product(range(3), enumerate(split.files)):
+        boxes = split.boxes[split.objects(i)].reshape(-1, 2, 2) / split.sizes[i][::-1]
+        lines = [
+            " ".join(map(str, [label, *box.mean(0), *(box[1] - box[0])]))
+            for label, box in zip(split.labels[split.objects(i)], boxes, strict=True)
+        ]
+        (root / "images" / f"{copy}-{i}.jpg").symlink_to(file)
+        (root / "labels" / f"{copy}-{i}.txt").write_text("\n".join(lines))
+    spec = {"path": str(root), "train": "images", "val": "images", "names": split.classes}
+    (root / "data.yaml").write_text(yaml.safe_dump(spec))
+    return root / "data.yaml"
+
+
+def train(args: Namespace) -> Figures:
+    from ultralytics import YOLO
+
+    ends: list[float] = []
+
+    def after_step(_: Any) -> None:
+        if len(ends) == _WARM_UP:
+            wait_for_turn()
+        if len(ends) in (_WARM_UP + _SETTLE, _WARM_UP + _SETTLE + _STEPS):
+            synchronize()
+        ends.append(time.perf_counter())
+        if len(ends) > _WARM_UP + _SETTLE + _STEPS:
+            raise _DoneError
+
+    model = YOLO("yolov3.yaml")
+    model.add_callback("on_train_batch_end", after_step)
+    try:
+        model.train(
+            data=str(_as_yolo(args)), imgsz=448, batch=32, workers=12, amp="bf16", optimizer="SGD",
+            pretrained=False, deterministic=False, val=False, plots=False, project=args.scratch,
+        )  # fmt: skip
+    except _DoneError:
+        return {"seconds": (ends[-1] - ends[-1 - _STEPS]) / _STEPS, **memory()}
+    raise RuntimeError("The run ended before it was timed")
+
+
+def predict(args: Namespace) -> Figures:
+    from ultralytics import YOLO
+
+    model = YOLO("yolov3.yaml")
+    gflops = count_gflops(lambda: model.model.eval()(torch.zeros(1, 3, 448, 448)))
+    stream = itertools.cycle(inputs.images(Path(args.voc, "JPEGImages"), 200))
+    figures = measure(
+        lambda: model.predict(next(stream), imgsz=448, quantize=16, verbose=False), 200, 200, 2
+    )
+    return {**figures, "gflops": gflops}

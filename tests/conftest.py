@@ -1,0 +1,54 @@
+import os
+import tarfile
+from pathlib import Path
+
+import pytest
+import torch
+
+from d2kit.compat import quiet_dependencies
+from d2kit.data.synthetic import write_shapes
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+quiet_dependencies()
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def real_data(tmp_path_factory):
+    root = tmp_path_factory.mktemp("real")
+
+    def unpack(name):
+        archive = SHARED / f"{name}.tar.gz"
+        if not archive.exists():
+            pytest.skip(f"needs the real dataset {archive}")
+        if not (root / name).exists():
+            with tarfile.open(archive) as tar:
+                tar.extractall(root, filter="data")
+        return root / name
+
+    return unpack
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    return write_shapes(tmp_path_factory.mktemp("data") / "shapes", 12, 5, (96, 128))
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """On a GPU, the operations under test run as Triton kernels."""
+    if request.param == "cuda":
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+        torch.backends.cudnn.allow_tf32 = False
+    return torch.device(request.param)
