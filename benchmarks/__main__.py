@@ -79,7 +79,6 @@ def run(sides: list[Side], args: argparse.Namespace) -> list[Figures]:
             file=sys.stderr,
             flush=True,
         )
-    for process in processes:
         process.communicate()
     return results
 

@@ -89,7 +89,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--no-pictures", action="store_true", help="write predictions.json only")
     add("--explain", action="store_true", help="also draw DiagNet's maps and APN's stage weights")
-    add("--overwrite", action="store_true", help="replace earlier predictions in --output")
     add("--device", default="auto", help="auto, cpu or cuda")
     add("--fp32", action="store_true", help="never use bfloat16")
 
@@ -154,9 +153,7 @@ def _predict(args: argparse.Namespace) -> int:
     from .prediction.predictor import Predictor
 
     predictor = Predictor(args.run_dir, args.threshold, args.device, args.fp32)
-    return predict(
-        predictor, args.inputs, args.output, not args.no_pictures, args.explain, args.overwrite
-    )
+    return predict(predictor, args.inputs, args.output, not args.no_pictures, args.explain)
 
 
 def _export(args: argparse.Namespace) -> None:

@@ -29,7 +29,8 @@ def quiet_dependencies() -> None:
     warnings.filterwarnings("ignore", "torch.meshgrid")
     warnings.filterwarnings("ignore", module=r"(detectron2|fvcore|pycocotools|torch\._inductor)\b")
     warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    for name in ("huggingface_hub", "torch.utils._sympy.interp"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     # The training loop logs a traceback for every error, and then raises it all the same.
     logging.getLogger("detectron2.engine.train_loop").disabled = True
 

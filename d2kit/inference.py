@@ -1,6 +1,7 @@
 """The one path from images to detections, for scoring and prediction alike."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -51,6 +52,11 @@ def to_output_size(found: dict[str, Tensor], batch: Batch) -> dict[str, Tensor]:
     return found | {"boxes": boxes, "scores": scores}
 
 
+def _detect(model: PaddedModel, amp: bool, batch: Batch) -> dict[str, Tensor]:
+    with torch.no_grad(), autocast(batch["images"].device, amp):
+        return to_output_size(model(batch), batch)
+
+
 class Detector:
     """A trained model, made ready for inference."""
 
@@ -68,11 +74,7 @@ class Detector:
             fold_for_inference(model, torch.bfloat16 if half else torch.float32)
         self.model = PaddedModel(model, cfg.INPUT.FORMAT).eval()
         graphs = cfg.SPEED.CUDA_GRAPHS and self.model.fixed_shapes and has_kernels(self.device)
-        self._run = Graphed(self._detect, self.device, graphs)
-
-    def _detect(self, batch: Batch) -> dict[str, Tensor]:
-        with torch.no_grad(), autocast(self.device, self.cfg.TEST.AMP):
-            return to_output_size(self.model(batch), batch)
+        self._run = Graphed(partial(_detect, self.model, cfg.TEST.AMP), self.device, graphs)
 
     def __call__(self, batches: Sequence[Batch], threshold: float = 0) -> list[Instances]:
         """Detections for each image of :attr:`preprocess`, in its original pixels.

@@ -93,6 +93,7 @@ class PaddedModel(nn.Module):
         anchors = proposer.anchors(features)
         proposals, _, valid = proposer.propose(features, anchors, sizes)
         pyramid = Pyramid(features)
+        del features  # The pyramid has its own copy.
         if not self.training:
             return heads.detect(pyramid, proposals, valid, sizes)
         losses = proposer.sampled_losses(

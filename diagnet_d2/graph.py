@@ -73,7 +73,16 @@ def pool_to(x: Tensor, grid: int) -> Tensor:
         return x
     if height % grid == 0 and width % grid == 0:
         return F.avg_pool2d(x, (height // grid, width // grid))
-    return F.adaptive_avg_pool2d(x, grid)
+    # Adaptive average pooling as two products, which unlike the operator can be exported.
+    return _pooling(height, grid, x) @ x @ _pooling(width, grid, x).t()
+
+
+def _pooling(length: int, grid: int, like: Tensor) -> Tensor:
+    """Each cell's weights (grid, length) on the positions that it overlaps."""
+    cells = torch.arange(grid, device=like.device)[:, None] * length
+    positions = torch.arange(length, device=like.device) * grid
+    overlaps = ((positions + grid > cells) & (positions < cells + length)).to(like.dtype)
+    return overlaps / overlaps.sum(1, keepdim=True)
 
 
 def resize_nearest(x: Tensor, size: tuple[int, int]) -> Tensor:

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 from detectron2.config import CfgNode
 
+from ..errors import UserError
 from . import masks
 from .images import read_image
 from .records import Kind, Split
@@ -49,12 +50,18 @@ class ImageStore:
 
     def __getitem__(self, index: int) -> np.ndarray:
         if self.memory is None:
-            return read_image(self.split.files[index])
+            return self._read(index)
         pixels = self.memory[self.offsets[index] : self.offsets[index + 1]]
         if not self.memory[index]:
-            pixels[:] = read_image(self.split.files[index]).ravel()
+            pixels[:] = self._read(index).ravel()
             self.memory[index] = 1
         return pixels.reshape(*self.split.sizes[index], 3)
+
+    def _read(self, index: int) -> np.ndarray:
+        image = read_image(file := self.split.files[index])
+        if image.shape[:2] != tuple(self.split.sizes[index]):
+            raise UserError(f"{file}: the image has changed its size since the run began")
+        return image
 
 
 class Augmenter:

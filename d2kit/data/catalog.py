@@ -1,6 +1,5 @@
 """Datasets by name: the standard benchmarks, and whatever is in Detectron2's DatasetCatalog."""
 
-import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
 from ..errors import UserError, nearest
+from ..files import datasets_root
 from .cleaning import RawSplit, clean
 from .folders import Folder
 from .formats import coco, voc, wad, wad_index
@@ -23,10 +23,6 @@ _COCO = {
     "coco_2017_test-dev": ("image_info_test-dev2017", "test2017"),
 }
 _WAD = ("wad_2018_train", "wad_2018_val", "wad_2018_test")
-
-
-def datasets_root() -> Path:
-    return Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser().absolute()
 
 
 def standard_location(name: str) -> Path | None:

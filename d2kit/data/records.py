@@ -103,6 +103,13 @@ class Split:
     def has_masks(self) -> bool:
         return bool((self.masks.present & self.trainable).any())
 
+    def untrainable(self) -> str:
+        """Why there is nothing to learn from; empty if there is."""
+        if self.trainable.any():
+            return ""
+        crowds = "every object is a crowd, and crowds are not training targets"
+        return crowds if len(self.kinds) else "there is no object to train on"
+
     def subset(self, images: Iterable[int]) -> "Split":
         chosen = np.array(sorted(images), np.int64)
         objects = np.flatnonzero(np.isin(self.owners, chosen))

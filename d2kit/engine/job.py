@@ -97,6 +97,8 @@ def prepare(request: Request) -> Job:
         adopt_settings(cfg, job.weights, request.explicit)
         cfg.MODEL.TIMM.PRETRAINED = False
     stored = job.weights.cfg if job.weights else None
+    if not cfg.MODEL.WEIGHTS and not request.eval_only:
+        _unfreeze_for_scratch(request)
 
     if request.eval_only and stored is not None:
         classes, ids = stored.DATASETS.CLASSES, stored.DATASETS.CATEGORY_IDS
@@ -124,6 +126,16 @@ def _weights_to_score(request: Request, latest: Path | None) -> str:
             "Set OUTPUT_DIR to a run, or MODEL.WEIGHTS to a checkpoint."
         )
     return given
+
+
+def _unfreeze_for_scratch(request: Request) -> None:
+    """Frozen norms and layers suit pretrained weights. With random ones, training diverges."""
+    model = request.cfg.MODEL
+    uses_resnet = "resnet" in model.BACKBONE.NAME + model.DIAGNET.BOTTOM_UP
+    chosen = request.explicit & {"MODEL.RESNETS.NORM", "MODEL.BACKBONE.FREEZE_AT"}
+    if uses_resnet and model.RESNETS.NORM == "FrozenBN" and not chosen:
+        model.RESNETS.NORM, model.BACKBONE.FREEZE_AT = "BN", 0
+        logger.info("MODEL.WEIGHTS is empty, so no layer or norm of the ResNet is frozen.")
 
 
 def _load_data(request: Request, job: Job, held_out: list[str] | None) -> list[Split]:
@@ -172,11 +184,8 @@ def _set_classes(cfg: CfgNode, classes: list[str], ids: list[int | str]) -> None
 def _fit_to_training_data(request: Request, job: Job, train: Split) -> None:
     cfg, solver = request.cfg, request.cfg.SOLVER
     where = cfg.DATASETS.PATH or ", ".join(cfg.DATASETS.TRAIN)
-    if not train.trainable.any():
-        cause = "every object is a crowd, and crowds are not training targets"
-        raise UserError(
-            f"{where}: {cause if len(train.kinds) else 'there is no object to train on'}"
-        )
+    if fault := train.untrainable():
+        raise UserError(f"{where}: {fault}")
     if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
         train = train.subset(np.flatnonzero(train.counts))
     if cfg.MODEL.MASK_ON and not train.has_masks:

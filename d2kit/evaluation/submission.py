@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..data.masks import Rle, run_lengths
-from ..files import atomic_write
+from ..files import atomic_write, csv_text
 from .scoring import Result
 
 
@@ -29,8 +29,7 @@ def write_wad_csv(path: Path, results: list[Result]) -> None:
         for result in results:
             runs = row_major_runs(Rle(**result["segmentation"]))
             if len(runs):
-                image = str(result["image_id"])
-                image = f"'{image}" if image.startswith(("=", "+", "-", "@", "\t", "\r")) else image
+                image = csv_text(str(result["image_id"]))
                 encoded = "".join(f"{start} {length}|" for start, length in runs.tolist())
                 writer.writerow(
                     [image, result["category_id"], runs[:, 1].sum(), result["score"], encoded]

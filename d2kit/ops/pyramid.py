@@ -17,11 +17,12 @@ class Pyramid:
     """Feature maps to pool from. All poolings add their gradients into one buffer."""
 
     def __init__(self, features: dict[str, Tensor]) -> None:
-        self.features = features
+        self.sizes = {name: tuple(x.shape[2:]) for name, x in features.items()}
         maps = list(features.values())
         device = maps[0].device
         self._portable = torch.jit.is_tracing() or not (device.type == "cpu" or has_kernels(device))
         if self._portable:
+            self._features = features
             return
         self._store = _Store(maps)
         self._token = _Collect.apply(self._store, *maps)
@@ -40,7 +41,7 @@ class Pyramid:
         """
         if self._portable:
             return self._pool_with_torchvision(names, boxes, images, levels, size)
-        order = list(self.features)
+        order = list(self.sizes)
         table = tuple(self._store.table[order.index(name)] for name in names)
         maps = constant(table, boxes.device)[levels]
         maps[:, 0] += images * maps[:, 1] * maps[:, 2]
@@ -52,7 +53,7 @@ class Pyramid:
         rois = torch.cat([images[:, None].to(boxes.dtype), boxes], dim=1)
         chosen = [(levels == level).nonzero()[:, 0] for level in range(len(names))]
         pooled = [
-            roi_align(self.features[name].float(), rois[index], size, 1.0, 0, aligned=True)
+            roi_align(self._features[name].float(), rois[index], size, 1.0, 0, aligned=True)
             for name, index in zip(names, chosen, strict=True)
         ]
         return torch.cat(pooled)[torch.cat(chosen).argsort()]

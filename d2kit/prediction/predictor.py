@@ -1,6 +1,6 @@
 """A trained run as a function from images to objects."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import batched
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from detectron2.structures import Instances
 from PIL import Image
 
 from ..compat import quiet_dependencies
+from ..config import set_key
 from ..config.validation import choose_device
 from ..data.images import MAX_PIXELS, read_image, to_rgb
 from ..errors import UserError
@@ -43,12 +44,14 @@ class Predictor:
         threshold: float | None = None,
         device: str = "auto",
         fp32: bool = False,
+        opts: Sequence[Any] = (),
     ) -> None:
         """
         Args:
             run_dir: a run folder, for its model_final.pth, or one of its checkpoints.
             threshold: the lowest score to return. None returns all that scoring counts.
             fp32: compute in float32 even if the run was scored in bfloat16.
+            opts: ``KEY, VALUE`` pairs that override the run's config.
         """
         if threshold is not None and not 0 <= threshold <= 1:
             raise UserError(f"The threshold must be between 0 and 1, not {threshold}")
@@ -60,6 +63,8 @@ class Predictor:
         if weights.cfg is None:
             raise UserError(f"{weights.source}: was not trained by d2kit, so it holds no config")
         cfg = weights.cfg
+        for key, value in zip(opts[::2], opts[1::2], strict=True):
+            set_key(cfg, key, value, "opts")
         cfg.MODEL.DEVICE = choose_device(device)
         cfg.TEST.AMP = cfg.TEST.AMP and not fp32
         self.detector, self.threshold = Detector(cfg, weights), threshold

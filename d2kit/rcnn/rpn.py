@@ -157,7 +157,7 @@ class BatchedRPN(RPN):
         """The head's outputs (N, S, 5) for the anchors ``index`` (N, S), from their 3x3 patches."""
         device, per_cell = index.device, self.rpn_head.objectness_logits.out_channels
         starts = tuple(accumulate(map(len, anchors[:-1]), initial=0))
-        shapes = tuple(tuple(pyramid.features[name].shape[2:]) for name in self.in_features)
+        shapes = tuple(pyramid.sizes[name] for name in self.in_features)
         flat = index.flatten()
         levels = (flat[:, None] >= constant(starts, device)).sum(1) - 1
         size = constant(shapes, device)[levels]

@@ -4,6 +4,7 @@ import base64
 import importlib.metadata
 import platform
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from .. import drawing
 from ..data.images import read_image
 from ..data.records import Kind, Split
 from ..evaluation.coco import RecordsEvaluator
-from ..evaluation.scoring import Result, percent
+from ..evaluation.scoring import Result, percent, score
 from ..evaluation.voc import xywh
 from ..files import to_json, write_text
 from .stored import ANALYSIS_FILE, ANALYSIS_VERSION
@@ -47,6 +48,7 @@ def write_analysis(run: Path, evaluator: RecordsEvaluator) -> None:
             task: [percent(table) for table in scores.precision[..., 0, -1]]
             for task, scores in evaluator.scores.items()
         },
+        "overlapping": _overlapping_scores(evaluator),
         "worst": [
             _example(split, i, shown.get(i, []), int(errors[i]))
             for i in np.argsort(-errors, kind="stable")[:_WORST_IMAGES].tolist()
@@ -114,6 +116,27 @@ def confusion_matrix(split: Split, shown: dict[int, list[Result]]) -> tuple[np.n
             matrix[truth, predicted] += 1
             errors[index] += truth != predicted
     return matrix, errors
+
+
+def _overlapping_scores(evaluator: RecordsEvaluator) -> dict[str, float]:
+    """Box AP for the objects that overlap another by IoU 0.3; the rest are ignored."""
+    split = evaluator.split
+    kinds = np.maximum(split.kinds, Kind.DIFFICULT)
+    for index in np.flatnonzero(split.counts > 1):
+        objects = split.objects(index)
+        objects = objects[split.kinds[objects] <= Kind.DIFFICULT]
+        boxes = xywh(split.boxes[objects])
+        crowded = objects[(mask_util.iou(boxes, boxes, [0] * len(boxes)) >= 0.3).sum(1) > 1]
+        kinds[crowded] = split.kinds[crowded]
+    limit = evaluator.scores["bbox"].limit
+    scores = score(
+        replace(split, kinds=kinds), evaluator.results, "bbox", limit
+    ).average_precision()
+    return {
+        "objects": int((kinds == Kind.OBJECT).sum()),
+        "AP": scores["AP"],
+        "AP50": scores["AP50"],
+    }
 
 
 def _example(split: Split, index: int, results: list[Result], errors: int) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """CUDA graphs: a whole step, recorded once for each shape of batch that keeps recurring."""
 
+import gc
 from collections import Counter
 from collections.abc import Callable
 
@@ -27,6 +28,7 @@ class Graphed:
         """Forget the graphs, because ``function`` will now do something else."""
         self._seen: Counter[tuple] = Counter()
         self._graphs: dict[tuple, tuple[torch.cuda.CUDAGraph, Tensors, Tensors]] = {}
+        self._buffers: Tensors = {}  # the inputs' memory, which the graphs share
         self._pool = torch.cuda.graph_pool_handle() if self.enabled else None
 
     def __call__(self, batch: Tensors) -> Tensors:
@@ -35,16 +37,29 @@ class Graphed:
             inputs = {k: v.to(self.device, non_blocking=True) for k, v in batch.items()}
             if not self._should_record(key, batch):
                 return self.function(inputs)
-            inputs, graph = {k: v.clone() for k, v in inputs.items()}, torch.cuda.CUDAGraph()
-            # The loader's thread pins memory meanwhile, which the default mode forbids.
-            with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
-                self._graphs[key] = graph, inputs, self.function(inputs)
+            self._record(key, inputs)
         graph, inputs, outputs = self._graphs[key]
         for name, value in batch.items():
             inputs[name].copy_(value, non_blocking=True)
         graph.replay()
         # The graphs share their memory, so the next replay may overwrite these.
         return {name: value.clone() for name, value in outputs.items()}
+
+    def _record(self, key: tuple, batch: Tensors) -> None:
+        inputs = {}
+        for name, value in batch.items():
+            if name not in self._buffers or len(self._buffers[name]) < value.numel():
+                self._buffers[name] = value.new_empty(value.numel())
+            inputs[name] = self._buffers[name][: value.numel()].view(value.shape)
+        graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
+        gc.disable()  # Destroying some older graph now would invalidate this one.
+        try:
+            # The loader's thread pins memory meanwhile, which the default mode forbids.
+            with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
+                self._graphs[key] = graph, inputs, self.function(inputs)
+        finally:
+            if collecting:
+                gc.enable()
 
     def _should_record(self, key: tuple, batch: Tensors) -> bool:
         if not self.enabled or batch["images"][..., 0].numel() > _MAX_PIXELS:

@@ -87,14 +87,26 @@ class _Images:
 
     def __init__(self, root: Path) -> None:
         self.by_stem = defaultdict(list)
+        self._split_of_folder = cache(
+            lambda folder: split_of(folder.relative_to(root, walk_up=True))
+        )
         for image in list_files(root):
             if not image.parent.name.startswith("Segmentation"):
                 self.by_stem[fold(image.stem)].append(image)
 
+    def _split(self, file: Path) -> str | None:
+        return self._split_of_folder(file.parent)
+
     def of(self, xml: Path, file_name: str) -> Path:
         """The image named like the XML file, or else as its <filename>; the nearest if several."""
         recorded = Path(file_name.replace("\\", "/"))
-        found = self.by_stem.get(fold(xml.stem)) or self.by_stem.get(fold(recorded.stem))
+        # An image of the same name in another split's folder is another image.
+        others = {"train", "val", "test"} - {self._split(xml)} if self._split(xml) else set()
+        named = (
+            [i for i in self.by_stem.get(fold(s), []) if self._split(i) not in others]
+            for s in (xml.stem, recorded.stem)
+        )
+        found = next(filter(None, named), [])
         if not found:
             return xml.with_name(recorded.name or f"{xml.stem}.jpg")
         if len(found) == 1:

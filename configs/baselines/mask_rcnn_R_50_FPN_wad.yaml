@@ -1,0 +1,1 @@
+_BASE_: [mask_rcnn_R_50_FPN_1x.yaml, ../recipes/apn_paper_wad.yaml]

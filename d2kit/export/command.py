@@ -1,0 +1,127 @@
+"""`d2kit export`: write the ONNX file only if it finds what PyTorch finds."""
+
+import base64
+import io
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from PIL import Image
+
+from ..data.folders import Folder
+from ..data.images import read_image, to_rgb
+from ..data.resize import fitted_size, resize
+from ..data.synthetic import scene
+from ..errors import UserError
+from ..files import atomic_write
+from ..prediction.inputs import expand
+from ..prediction.predictor import Predictor
+from ..report.stored import read_analysis
+from .graph import to_onnx
+
+_IMAGES = 3
+# Resizing differs by a grey level here and there, so resized images are held to less.
+_EXACT = {"floor": 0.0, "score": 1e-3, "box": 0.001}
+_RESIZED = {"floor": 0.3, "score": 0.03, "box": 0.01}
+_SHARE_THAT_MUST_MATCH = 0.9
+
+logger = logging.getLogger(__name__)
+
+
+def export(run: Path, output: Path, image_inputs: Sequence[str] = ()) -> None:
+    if output.suffix.lower() != ".onnx":
+        raise UserError(f"{output}: the output's name must end in .onnx")
+    predictor = Predictor(run, device="cpu", fp32=True, opts=["SPEED.FAST", True])
+    detector = predictor.detector
+    if not detector.model.fixed_shapes:
+        raise UserError("Export takes DiagNet, and Faster and Mask R-CNN with the standard heads")
+    if not detector.model.batched_rcnn and not detector.cfg.INPUT.LETTERBOX:
+        raise UserError(
+            "DiagNet exports at one input size, so it must be trained with INPUT.LETTERBOX"
+        )
+    images = _images(predictor, run, image_inputs)
+    metadata = {
+        "classes": predictor.classes,
+        "category_ids": predictor.category_ids,
+        "best_threshold": predictor.best_threshold,
+    }
+    model = to_onnx(
+        detector, images[0], {key: json.dumps(value) for key, value in metadata.items()}
+    )
+    compared = verify(model, predictor, images)
+    with atomic_write(output) as file:
+        file.write(model)
+    logger.info(
+        f"{output}: {len(model) / 2**20:.0f} MiB; it matches PyTorch on {compared} detections."
+    )
+
+
+def _images(predictor: Predictor, run: Path, inputs: Sequence[str]) -> list[np.ndarray]:
+    """The given images; else the dataset's; else the report's; else generated ones."""
+    if inputs:
+        sources, empty = expand(inputs)
+        if empty:
+            raise UserError(f"{empty[0]}: no such image")
+        return [read_image(source.path) for source in sources[:20]]
+    if path := predictor.detector.cfg.DATASETS.PATH:
+        try:
+            split = Folder(path).read(["val"], with_images=False)["val"]
+            return [read_image(file) for file in split.files[:_IMAGES]]
+        except (UserError, KeyError):
+            logger.info(f"{path} is no longer there to check with.")
+    worst = read_analysis(run if run.is_dir() else run.parent).get("worst", [])[:_IMAGES]
+    stored = [to_rgb(Image.open(io.BytesIO(base64.b64decode(x["prediction"])))) for x in worst]
+    return stored or [scene(np.random.default_rng(seed), 480, 640)[0] for seed in range(_IMAGES)]
+
+
+def verify(model: bytes, predictor: Predictor, images: list[np.ndarray]) -> int:
+    """Raise if the model differs on ``images``, on another size or on a blank image."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    first = images[0]
+    cases = {f"image {i}": image for i, image in enumerate(images, 1)}
+    cases["a second size"] = first[: max(2 * len(first) // 3, 1)].transpose(1, 0, 2)
+    cases["a blank image"] = np.zeros_like(first)
+    compared = 0
+    for name, image in cases.items():
+        fitted = resize(
+            image, fitted_size(len(image), image.shape[1], *predictor.detector.preprocess.limits)
+        )
+        for pixels, tolerance in ((fitted, _EXACT), (image, _RESIZED)):
+            found = predictor(Image.fromarray(pixels))["instances"]
+            expected = [found.pred_boxes.tensor, found.scores, found.pred_classes]
+            expected = [
+                x.numpy()
+                for x in expected + [found.get_fields().get("pred_masks")]
+                if x is not None
+            ]
+            actual = session.run(None, {"image": np.ascontiguousarray(pixels)})
+            for a, b in ((expected, actual), (actual, expected)):
+                matches = _matches(a, b, max(pixels.shape), **tolerance)
+                # A detection at the very edge of an NMS decision may go either way.
+                if (~matches).sum() > max(
+                    (1 - _SHARE_THAT_MUST_MATCH) * len(matches), tolerance is _RESIZED
+                ):
+                    raise UserError(
+                        f"The export differs from PyTorch on {name}: {(~matches).sum()} of "
+                        f"{len(matches)} detections have no counterpart. Nothing was written."
+                    )
+            compared += len(matches)
+    return compared
+
+
+def _matches(a: list, b: list, side: int, floor: float, score: float, box: float) -> np.ndarray:
+    """For each detection of ``a`` clear of the lowest score kept, whether ``b`` has it too."""
+    lowest = a[1].min(initial=1) if len(b[1]) else 0
+    matches = []
+    for i in np.flatnonzero(a[1] > max(floor, 1.05 * lowest)):
+        close = (b[2] == a[2][i]) & (np.abs(b[1] - a[1][i]) <= score)
+        close &= np.abs(b[0] - a[0][i]).max(1, initial=0) <= box * side
+        if len(a) > 3:
+            close[close] = (b[3][close] != a[3][i]).sum((1, 2)) <= 20 * box * a[3][i].sum() + 8
+        matches.append(close.any())
+    return np.array(matches, bool)

@@ -1,0 +1,1 @@
+"""`d2kit reproduce`: the papers' tables, from manifests in configs/tables."""
