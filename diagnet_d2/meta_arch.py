@@ -102,7 +102,7 @@ class DiagNet(nn.Module):
 
     @property
     def phase(self) -> str:
-        """ "joint", "diagonal" or "detection". It follows the trainer's step, so resumes with it."""
+        """One of "joint", "diagonal" or "detection". It follows the trainer's step."""
         if self.epoch_iters is None:
             return "joint"
         if self.epoch_iters <= 0:

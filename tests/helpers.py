@@ -144,7 +144,7 @@ def box_ap(split, boxes=(BOX,), label=0, image=0):
 
 
 def write_wad(root, videos=4, frames=2, size=(96, 128)):
-    """Generated frames in WAD's layout: each has shapes as objects, a rider and an ignore region."""
+    """Generated frames in WAD's layout: shapes as objects, a rider and an ignore region."""
     root, rng = Path(root), np.random.default_rng(0)
     for folder in ("train_color", "train_label", "train_video_list", "test"):
         (root / folder).mkdir(parents=True)

@@ -27,9 +27,9 @@ class Folder:
     def _find(self) -> tuple[str, Readers]:
         for name, reader in _FORMATS.items():
             # A bare classes.txt is also left beside VOC files by labelling tools.
-            if name == "YOLO" and self.path.is_dir() and not any(self.path.glob("*.y*ml")):
-                if readers := voc.find(self.path):
-                    return "VOC", readers
+            bare = name == "YOLO" and not any(self.path.glob("*.y*ml"))
+            if bare and (readers := voc.find(self.path)):
+                return "VOC", readers
             if readers := reader.find(self.path):
                 return name, readers
         raise UserError(

@@ -22,6 +22,12 @@ from .run_folder import RunFolder
 
 # A benchmark's step count on other data is cut to this many epochs.
 _MAX_EPOCHS, _MIN_STEPS, _LONG_SCHEDULE = 100, 1000, 18_000
+_SET_BY_TRAINING_DATA = (
+    "MODEL.MASK_ON",
+    "MODEL.RPN.PRE_NMS_TOPK_TEST",
+    "MODEL.RPN.POST_NMS_TOPK_TEST",
+    "TEST.DETECTIONS_PER_IMAGE",
+)
 # A resumed run may change any other key, and these under MODEL.
 _FIXED_ON_RESUME = (
     "MODEL.",
@@ -102,7 +108,8 @@ def prepare(request: Request) -> Job:
 
     if request.eval_only and stored is not None:
         classes, ids = stored.DATASETS.CLASSES, stored.DATASETS.CATEGORY_IDS
-        cfg.MODEL.MASK_ON = stored.MODEL.MASK_ON
+        kept = [k for k in _SET_BY_TRAINING_DATA if k not in request.explicit]
+        cfg.merge_from_list([x for key in kept for x in (key, flatten(stored)[key])])
     else:
         splits = list(unify(dict(enumerate([*trains, *job.tests.values()]))).values())  # type: ignore[arg-type]
         classes, ids = splits[0].classes, category_ids(splits)
@@ -205,7 +212,7 @@ def _fit_to_training_data(request: Request, job: Job, train: Split) -> None:
         diagonal.EPOCH_ITERS = job.plan.steps_per_epoch
 
     by_steps = not solver.EPOCHS and "SOLVER.MAX_ITER" not in request.explicit
-    too_long = solver.MAX_ITER >= max(_LONG_SCHEDULE, _MAX_EPOCHS * job.plan.steps_per_epoch)
+    too_long = max(_LONG_SCHEDULE, _MAX_EPOCHS * job.plan.steps_per_epoch) <= solver.MAX_ITER
     if by_steps and too_long and not train.benchmark:
         solver.EPOCHS, solver.ITER_RANGE = float(_MAX_EPOCHS), [_MIN_STEPS, 0]
         logger.info(

@@ -68,8 +68,8 @@ def _train(job: Job, folder: RunFolder) -> dict[str, Any]:
             write_text(folder.path / "split.json", to_json({"val": job.held_out}))
         (folder.path / "results.json").unlink(missing_ok=True)
     logger.info(
-        f"Training steps {trainer.start_iter:,} to {trainer.max_iter:,} on {comm.get_world_size()} x "
-        f"{trainer.device.type}, into {folder.path}"
+        f"Training steps {trainer.start_iter:,} to {trainer.max_iter:,} on "
+        f"{comm.get_world_size()} x {trainer.device.type}, into {folder.path}"
     )
     progress = Progress(folder)
     scoring = Scoring(folder, progress)

@@ -187,7 +187,7 @@ class Trainer(TrainerBase):
         )
 
     def scored_state(self) -> dict[str, Tensor]:
-        """The weights to score and predict with: the main process's, averaged if there is an EMA."""
+        """The weights to score and predict with: the main process's, or their moving average."""
         state = self.model.state_dict() if self.ema is None else self.ema.state
         if comm.get_world_size() > 1:
             for name, value in state.items():

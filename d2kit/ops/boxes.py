@@ -134,7 +134,7 @@ def select_detections(
         scores: (N, A, K).
 
     Returns:
-        "boxes" (N, D, 4), "scores" (N, D) in falling order with -1 in empty slots, "classes" (N, D).
+        "boxes" (N, D, 4), "scores" (N, D) falling, with -1 in empty slots, "classes" (N, D).
     """
     per_box, classes = int(scores.shape[1]), int(scores.shape[2])
     candidates = min(max(NMS_CANDIDATES, 8 * limit), per_box * classes)

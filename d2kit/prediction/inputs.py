@@ -59,7 +59,7 @@ def _is_output(file: Path, searched: Path, output: Path | None) -> bool:
 
 
 def _name(files: dict[str, str]) -> list[Source]:
-    """Outputs mirror the folders below the inputs' common one. Ids are stems, as in COCO and VOC."""
+    """Outputs mirror the folders below the inputs' common one. Ids are stems, as in COCO."""
     if not files:
         return []
     base = os.path.commonpath([os.path.dirname(file) for file in files])

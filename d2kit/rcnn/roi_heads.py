@@ -133,7 +133,7 @@ class BatchedROIHeads(StandardROIHeads):
     def detect(
         self, pyramid: Pyramid, proposals: Tensor, valid: Tensor, image_sizes: Tensor
     ) -> dict[str, Tensor]:
-        """What ``select_detections`` returns, and "masks" (N, D, M, M): probabilities over boxes."""
+        """What ``select_detections`` returns, and "masks" (N, D, M, M) over the boxes."""
         predictor = self.box_predictor
         logits, deltas = self._box_outputs(pyramid, proposals)
         boxes = predictor.box2box_transform.apply_deltas(

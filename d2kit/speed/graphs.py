@@ -16,7 +16,7 @@ _MAX_PIXELS = 8_000_000
 
 
 class Graphed:
-    """Calls ``function``, which must not synchronise with the host, on batches moved to ``device``."""
+    """Calls ``function``, which must not synchronise with the host, on batches on ``device``."""
 
     def __init__(
         self, function: Callable[[Tensors], Tensors], device: torch.device, enabled: bool

@@ -109,8 +109,8 @@ def _write(
     parts = [f"# {escape(table.name)}: {escape(table.title)}"]
     if setting:
         parts.append(
-            f"**Run {escape(setting)}. This is not the table's own data or schedule, so our figures "
-            "do not test the paper's.**"
+            f"**Run {escape(setting)}. This is not the table's own data or schedule, so our "
+            "figures do not test the paper's.**"
         )
     parts += [table.note.strip(), markdown(table, figures, results)]
     text = "\n\n".join(filter(None, parts))

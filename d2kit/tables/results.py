@@ -51,7 +51,7 @@ class RowResult:
         return f"{len(self.finished)} of {len(self.runs)} seeds"
 
     def values(self, metric: str) -> list[float]:
-        """One for each finished seed. The task "overlapping" is the report's overlapping objects."""
+        """One for each finished seed. The task "overlapping" is the report's, of such objects."""
         task, _, name = metric.partition("/")
         found = [(run.results | run.analysis).get(task, {}).get(name) for run in self.stored]
         return [value for value in found if value is not None]

@@ -90,7 +90,7 @@ class Run:
 
 
 def plan(table: Table, row: Row, options: Options) -> list[Run]:
-    """A folder is named by what is trained, so tables share runs and no change finds a stale one."""
+    """A folder is named by what is trained: tables share runs, and never find a stale one."""
     if not row.config:
         return []
     if len(options.opts) % 2:

@@ -140,7 +140,8 @@ def test_images_without_objects_are_kept(kind):
 def test_voc_as_tools_write_it(name):
     root = write_dataset("data", "voc", {name: [("cat", [8, 8, 45.7, 32])]})
     rewrite(root / "val/a.xml", "<width>64</width><height>48", "<width>0</width><height>0")
-    part = "<part><name>ear</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>5</ymax></bndbox></part>"
+    corners = "<xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>5</ymax>"
+    part = f"<part><name>ear</name><bndbox>{corners}</bndbox></part>"
     rewrite(root / "val/a.xml", "<object>", f"<filename>other.jpg</filename><object>{part}")
     split = val(root)
     assert (split.boxes.tolist(), split.sizes.tolist()) == ([[8, 8, 45.7, 32]], [[48, 64]])
