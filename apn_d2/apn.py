@@ -6,6 +6,7 @@ Shapes: N images, S stages, C channels of the neck.
 """
 
 import math
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
@@ -69,7 +70,7 @@ class APN(FPN):
         width = out_channels * len(in_features)
 
         self.attention = nn.ModuleDict()
-        self.fusion = nn.ModuleDict()
+        self.fusion: Any = nn.ModuleDict()
         for index, level in enumerate(self.levels):
             if attention:
                 self.attention[level] = FeatureAttention(width, attention_dim)

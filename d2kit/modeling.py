@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
+from detectron2.modeling.meta_arch.dense_detector import DenseDetector
 from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 
@@ -37,6 +38,10 @@ def build_model(cfg: CfgNode) -> nn.Module:
         model = META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE)(cfg)
     except (ValueError, KeyError, AssertionError) as error:
         raise UserError(f"The config does not describe a model: {error}") from None
+    if isinstance(model, DenseDetector):  # Their box arithmetic needs float32.
+        model.head.register_forward_hook(
+            lambda _, __, out: [[x.float() for x in part] for part in out]
+        )
     return model.to(memory_format=torch.channels_last) if cfg.SPEED.FAST else model
 
 

@@ -44,6 +44,7 @@ def load_weights(model: nn.Module, weights: Weights, fine_tune: bool) -> None:
     own = model.state_dict()
     stored_buffers = re.compile(r"^pixel_(mean|std)$|cell_anchors")
     state = {k: v for k, v in weights.state.items() if not stored_buffers.search(k)}
+    state = _with_counters(state, own)
     if fine_tune:
         state = {k: v for k, v in state.items() if k in own or not k.startswith(_MASK_HEAD)}
         fresh = [
@@ -93,13 +94,17 @@ def _load_backbone(model: nn.Module, weights: Weights) -> None:
     # mean a deeper network.
     stages = {key.partition(".")[0] for key in own} if isinstance(part, ResNet) else set()
     state = {k: v for k, v in state.items() if k in own or k.partition(".")[0] in stages}
-    _load_exactly(part, state, weights.source)
+    _load_exactly(part, _with_counters(state, own), weights.source)
+
+
+def _with_counters(state: dict[str, Tensor], own: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Batch norms count their steps and frozen ones do not; either loads the other's weights."""
+    counters = {key: value for key, value in own.items() if key.endswith("num_batches_tracked")}
+    return counters | {k: v for k, v in state.items() if k in own or "num_batches" not in k}
 
 
 def _load_exactly(model: nn.Module, state: dict[str, Tensor], source: str) -> None:
     own = model.state_dict()
-    counters = {key: value for key, value in own.items() if key.endswith("num_batches_tracked")}
-    state = counters | {k: v for k, v in state.items() if k in own or "num_batches" not in k}
     faults = [f"{key} is missing" for key in own if key not in state]
     faults += [f"{key} is not in the model" for key in state if key not in own]
     faults += [

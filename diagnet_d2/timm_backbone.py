@@ -1,7 +1,9 @@
 """Any timm feature extractor as a Detectron2 backbone."""
 
 import math
+from typing import Any
 
+import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
@@ -20,18 +22,23 @@ class TimmBackbone(Backbone):
         super().__init__()
         if not timm.is_model(name):
             raise ValueError(f"MODEL.TIMM.NAME: timm has no model {name!r}")
-        self.model = timm.create_model(
-            name, pretrained=pretrained, features_only=True, in_chans=in_channels
-        )
-        strides = self.model.feature_info.reduction()
-        channels = self.model.feature_info.channels()
-        available = {f"res{int(math.log2(s))}": i for i, s in enumerate(strides)}
+        with torch.device("meta"):
+            info: Any = timm.create_model(name, features_only=True).feature_info
+        available = {f"res{int(math.log2(i['reduction']))}": n for n, i in enumerate(info.info)}
         if not set(out_features) <= available.keys():
             raise ValueError(f"{name} has the maps {list(available)}, not {out_features}")
-        self._indices = {f: available[f] for f in out_features}
-        self._out_features = list(out_features)
-        self._out_feature_strides = {f: strides[i] for f, i in self._indices.items()}
-        self._out_feature_channels = {f: channels[i] for f, i in self._indices.items()}
+        # Stages above the last of these are not built.
+        indices = {f: available[f] for f in sorted(out_features)}
+        self.model = timm.create_model(
+            name,
+            pretrained,
+            features_only=True,
+            in_chans=in_channels,
+            out_indices=[*indices.values()],
+        )
+        self._out_features = list(indices)
+        self._out_feature_strides = {f: info[i]["reduction"] for f, i in indices.items()}
+        self._out_feature_channels = {f: info[i]["num_chs"] for f, i in indices.items()}
         self._channels_last = getattr(self.model, "output_fmt", None) == "NHWC"
 
     @classmethod
@@ -48,7 +55,7 @@ class TimmBackbone(Backbone):
         maps = self.model(x)
         if self._channels_last:
             maps = [m.permute(0, 3, 1, 2) for m in maps]
-        return {name: maps[index] for name, index in self._indices.items()}
+        return dict(zip(self._out_features, maps, strict=True))
 
 
 @BACKBONE_REGISTRY.register()

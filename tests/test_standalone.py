@@ -53,7 +53,7 @@ DIAGNET += [
     ("name", "config", "opts", "loss"),
     [
         ("apn", "apn/mask_rcnn_R_50_APN_1x.yaml", APN, "loss_mask"),
-        ("diagnet", "Base-DiagNet.yaml", DIAGNET, "loss_diagonal"),
+        ("diagnet", "Base-DiagNet.yaml", DIAGNET, "loss_dfl"),
     ],
 )
 def test_under_a_stock_trainer(name, config, opts, loss):

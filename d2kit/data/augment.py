@@ -30,7 +30,7 @@ class Sample:
 
 
 class _Tile(NamedTuple):
-    index: int
+    image: int
     size: tuple[int, int]  # height and width once resized
     x: int
     y: int
@@ -121,11 +121,11 @@ class Augmenter:
         origin = np.tile([tile.x, tile.y], 2)
         x0, y0, x1, y1 = region = (origin + [0, 0, width, height]).clip(0, limit)
         if x1 > x0 and y1 > y0:
-            pixels = resize(self.images[tile.index], tile.size)
+            pixels = resize(self.images[tile.image], tile.size)
             canvas[y0:y1, x0:x1] = pixels[y0 - tile.y : y1 - tile.y, x0 - tile.x : x1 - tile.x]
 
-        objects = split.objects(tile.index)
-        scale = np.tile(np.divide(tile.size, split.sizes[tile.index])[::-1], 2)
+        objects = split.objects(tile.image)
+        scale = np.tile(np.divide(tile.size, split.sizes[tile.image])[::-1], 2)
         whole = split.boxes[objects] * scale + origin
         boxes = whole.clip(np.tile(region[:2], 2), np.tile(region[2:], 2))
         extent, whole_extent = boxes[:, 2:] - boxes[:, :2], whole[:, 2:] - whole[:, :2]

@@ -54,7 +54,7 @@ class Folder:
                 By default they are the fifth of the images whose names hash lowest.
         """
         needed = {*names, "train"} if self.makes_val and "val" in names else set(names)
-        splits = {
+        splits: dict[str, Split] = {
             name: clean(self.readers[name](), with_images=with_images)
             for name in ("train", "val", "test")
             if name in needed and name in self.readers

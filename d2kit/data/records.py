@@ -123,7 +123,7 @@ class Split:
             labels=self.labels[objects],
             kinds=self.kinds[objects],
             areas=self.areas[objects],
-            masks=Blobs([self.masks[i] for i in objects]),
+            masks=Blobs([self.masks[i] for i in objects.tolist()]),
         )
 
     def with_classes(self, classes: list[str]) -> "Split":
@@ -146,7 +146,7 @@ class Split:
             raise UserError("\n".join(map(str, errors[:5])) + (more if len(errors) > 5 else ""))
 
 
-def unify(splits: dict[str, Split]) -> dict[str, Split]:
+def unify[Key](splits: dict[Key, Split]) -> dict[Key, Split]:
     """Number the classes of all splits alike, by name, in order of first appearance."""
     classes = list(dict.fromkeys(name for split in splits.values() for name in split.classes))
     return {name: split.with_classes(classes) for name, split in splits.items()}
@@ -167,6 +167,10 @@ def concatenate(splits: Sequence[Split]) -> Split:
     """Join unified splits for training."""
     if len(splits) == 1:
         return splits[0]
+    columns: dict[str, Any] = {
+        name: np.concatenate([getattr(s, name) for s in splits])
+        for name in ("sizes", "boxes", "labels", "kinds", "areas")
+    }
     return replace(
         splits[0],
         files=[f for s in splits for f in s.files],
@@ -175,8 +179,5 @@ def concatenate(splits: Sequence[Split]) -> Split:
         masks=Blobs([mask for s in splits for mask in s.masks]),
         category_ids=dict(zip(splits[0].classes, category_ids(splits), strict=True)),
         problems=[p for s in splits for p in s.problems],
-        **{
-            name: np.concatenate([getattr(s, name) for s in splits])
-            for name in ("sizes", "boxes", "labels", "kinds", "areas")
-        },
+        **columns,
     )

@@ -23,7 +23,7 @@ def resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Pillow's bilinear resize of (H, W, 3) uint8, to within 1, in PyTorch's faster kernel."""
     if image.shape[:2] == size:
         return image
-    pixels = torch.from_numpy(np.require(image, requirements="CW"))[None].permute(0, 3, 1, 2)
+    pixels = torch.from_numpy(np.require(image, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
     pixels = F.interpolate(pixels, size, mode="bilinear", antialias=True)
     return pixels.permute(0, 2, 3, 1)[0].numpy()
 

@@ -26,7 +26,9 @@ def scene(rng: np.random.Generator, height: int, width: int) -> tuple[np.ndarray
         corners = list(CLASSES.values())[label]
         angles = 2 * np.pi * (np.arange(corners) / corners + rng.random())
         points = (centre + radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)).round()
-        colour = rng.permutation([255, rng.integers(130, 256), rng.integers(40, 200)]).tolist()
+        colour = rng.permutation(
+            [255, int(rng.integers(130, 256)), int(rng.integers(40, 200))]
+        ).tolist()
         cv2.fillPoly(image, [(16 * points - 8).astype(np.int32)], colour, cv2.LINE_AA, shift=4)
         box = [*points.min(0).tolist(), *np.ptp(points, axis=0).tolist()]
         annotations.append(

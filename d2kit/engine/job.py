@@ -111,7 +111,7 @@ def prepare(request: Request) -> Job:
         kept = [k for k in _SET_BY_TRAINING_DATA if k not in request.explicit]
         cfg.merge_from_list([x for key in kept for x in (key, flatten(stored)[key])])
     else:
-        splits = list(unify(dict(enumerate([*trains, *job.tests.values()]))).values())  # type: ignore[arg-type]
+        splits = list(unify(dict(enumerate([*trains, *job.tests.values()]))).values())
         classes, ids = splits[0].classes, category_ids(splits)
     _set_classes(cfg, classes, ids)
     job.tests = {name: split.with_classes(classes) for name, split in job.tests.items()}

@@ -3,7 +3,7 @@
 from contextlib import closing
 from pathlib import Path
 
-from detectron2.evaluation import DatasetEvaluators
+from detectron2.evaluation import DatasetEvaluator, DatasetEvaluators
 from detectron2.utils import comm
 from tqdm import tqdm
 
@@ -36,7 +36,9 @@ def evaluate(
         folder: where to write the detections.
     """
     records = RecordsEvaluator(split, detector.cfg.MODEL.MASK_ON, folder)
-    evaluators = [records, VOCEvaluator(split)] if split.benchmark.startswith("voc") else [records]
+    evaluators: list[DatasetEvaluator] = (
+        [records, VOCEvaluator(split)] if split.benchmark.startswith("voc") else [records]
+    )
     together = DatasetEvaluators(evaluators)
     together.reset()
     size = detector.batch_size

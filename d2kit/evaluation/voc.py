@@ -54,8 +54,8 @@ class VOCEvaluator(PascalVOCDetectionEvaluator):
         fields = [line.rsplit(" ", 5) for line in lines]
         values = np.array([f[1:] for f in fields], float).reshape(-1, 5) - [0, 1, 1, 0, 0]
         by_image = defaultdict(list)
-        for row, (image_id, *_) in enumerate(fields):
-            by_image[image_id].append(row)
+        for row, (name, *_) in enumerate(fields):
+            by_image[name].append(row)
 
         nearest, overlap = np.zeros(len(lines), int), np.zeros(len(lines))
         for index, image_id in enumerate(split.image_ids):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import torch
 from PIL import Image
 
 from ..data.folders import Folder
@@ -20,13 +21,12 @@ from ..files import atomic_write
 from ..prediction.inputs import expand
 from ..prediction.predictor import Predictor
 from ..report.stored import read_analysis
-from .graph import to_onnx
+from .graph import WholeModel, to_onnx
 
 _IMAGES = 3
-# Resizing differs by a grey level here and there, so resized images are held to less.
-_EXACT = {"floor": 0.0, "score": 1e-3, "box": 0.001}
-_RESIZED = {"floor": 0.3, "score": 0.03, "box": 0.01}
-_SHARE_THAT_MUST_MATCH = 0.9
+_SCORE_TOLERANCE, _BOX_TOLERANCE, _MASK_TOLERANCE = 0.002, 0.002, 0.02
+# A detection at the very edge of an NMS decision may go either way.
+_SHARE_THAT_MAY_DIFFER = 0.1
 
 logger = logging.getLogger(__name__)
 
@@ -77,6 +77,7 @@ def _images(predictor: Predictor, run: Path, inputs: Sequence[str]) -> list[np.n
     return stored or [scene(np.random.default_rng(seed), 480, 640)[0] for seed in range(_IMAGES)]
 
 
+@torch.no_grad()
 def verify(model: bytes, predictor: Predictor, images: list[np.ndarray]) -> int:
     """Raise if the model differs on ``images``, on another size or on a blank image."""
     options = onnxruntime.SessionOptions()
@@ -86,26 +87,24 @@ def verify(model: bytes, predictor: Predictor, images: list[np.ndarray]) -> int:
     cases = {f"image {i}": image for i, image in enumerate(images, 1)}
     cases["a second size"] = first[: max(2 * len(first) // 3, 1)].transpose(1, 0, 2)
     cases["a blank image"] = np.zeros_like(first)
-    compared = 0
+    compared, whole = 0, WholeModel(predictor.detector)
     for name, image in cases.items():
-        fitted = resize(
-            image, fitted_size(len(image), image.shape[1], *predictor.detector.preprocess.limits)
-        )
-        for pixels, tolerance in ((fitted, _EXACT), (image, _RESIZED)):
-            found = predictor(Image.fromarray(pixels))["instances"]
-            expected = [found.pred_boxes.tensor, found.scores, found.pred_classes]
-            expected = [
-                x.numpy()
-                for x in expected + [found.get_fields().get("pred_masks")]
-                if x is not None
-            ]
+        # The graph's resizing differs from the predictor's by a level here and there. So the
+        # predictor judges images of the model's own size, and the untraced graph all others.
+        limits = predictor.detector.preprocess.limits
+        fitted = resize(image, fitted_size(len(image), image.shape[1], *limits))
+        found = predictor(Image.fromarray(fitted))["instances"]
+        predicted = [found.pred_boxes.tensor, found.scores, found.pred_classes]
+        predicted += [found.pred_masks] if found.has("pred_masks") else []
+        for pixels, outputs in (
+            (fitted, predicted),
+            (image, whole(torch.from_numpy(image.copy()))),
+        ):
+            expected = [x.numpy() for x in outputs]
             actual = session.run(None, {"image": np.ascontiguousarray(pixels)})
             for a, b in ((expected, actual), (actual, expected)):
-                matches = _matches(a, b, max(pixels.shape), **tolerance)
-                # A detection at the very edge of an NMS decision may go either way.
-                if (~matches).sum() > max(
-                    (1 - _SHARE_THAT_MUST_MATCH) * len(matches), tolerance is _RESIZED
-                ):
+                matches = _matches(a, b, max(pixels.shape))
+                if (~matches).sum() > _SHARE_THAT_MAY_DIFFER * len(matches):
                     raise UserError(
                         f"The export differs from PyTorch on {name}: {(~matches).sum()} of "
                         f"{len(matches)} detections have no counterpart. Nothing was written."
@@ -114,14 +113,15 @@ def verify(model: bytes, predictor: Predictor, images: list[np.ndarray]) -> int:
     return compared
 
 
-def _matches(a: list, b: list, side: int, floor: float, score: float, box: float) -> np.ndarray:
+def _matches(a: list, b: list, side: int) -> np.ndarray:
     """For each detection of ``a`` clear of the lowest score kept, whether ``b`` has it too."""
     lowest = a[1].min(initial=1) if len(b[1]) else 0
     matches = []
-    for i in np.flatnonzero(a[1] > max(floor, 1.05 * lowest)):
-        close = (b[2] == a[2][i]) & (np.abs(b[1] - a[1][i]) <= score)
-        close &= np.abs(b[0] - a[0][i]).max(1, initial=0) <= box * side
+    for i in np.flatnonzero(a[1] > 1.05 * lowest):
+        close = (b[2] == a[2][i]) & (np.abs(b[1] - a[1][i]) <= _SCORE_TOLERANCE)
+        close &= np.abs(b[0] - a[0][i]).max(1, initial=0) <= _BOX_TOLERANCE * side
         if len(a) > 3:
-            close[close] = (b[3][close] != a[3][i]).sum((1, 2)) <= 20 * box * a[3][i].sum() + 8
+            differing = (b[3][close] != a[3][i]).sum((1, 2))
+            close[close] = differing <= _MASK_TOLERANCE * a[3][i].sum() + 8
         matches.append(close.any())
     return np.array(matches, bool)

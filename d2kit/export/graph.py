@@ -31,7 +31,7 @@ class _Resize(torch.autograd.Function):
         return g.op("Resize", pixels, absent, absent, shape, **options)
 
 
-class _Whole(nn.Module):
+class WholeModel(nn.Module):
     def __init__(self, detector: Detector) -> None:
         super().__init__()
         self.model, self.preprocess = detector.model, detector.preprocess
@@ -79,7 +79,7 @@ def to_onnx(detector: Detector, example: np.ndarray, metadata: dict[str, str]) -
     # The tracing exporter is the one that maps torchvision's NMS and ROIAlign with free sizes.
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
-            _Whole(detector).eval(),
+            WholeModel(detector).eval(),
             (torch.from_numpy(example),),
             buffer := io.BytesIO(),  # type: ignore[arg-type]
             input_names=["image"],

@@ -96,9 +96,9 @@ class _Pool(torch.autograd.Function):
     def forward(
         ctx: Any, _: Tensor, store: _Store, boxes: Tensor, maps: Tensor, size: int
     ) -> Tensor:
-        ctx.store, ctx.regions = store, (boxes.contiguous(), maps)
+        ctx.store, ctx.boxes, ctx.maps = store, boxes.contiguous(), maps
         pooled = store.flat.new_empty(len(boxes), size, size, store.flat.shape[1])
-        _transfer(store.flat, pooled, *ctx.regions, backward=False)
+        _transfer(store.flat, pooled, ctx.boxes, maps, backward=False)
         return pooled.to(store.dtype)
 
     @staticmethod
@@ -107,7 +107,9 @@ class _Pool(torch.autograd.Function):
         if store.grad is None:
             store.flat = store.flat.new_empty(0)  # The features are not needed again.
             store.grad = grad.new_zeros(sum(store.rows), grad.shape[3], dtype=torch.float32)
-        _transfer(store.grad, grad.to(store.flat.dtype).contiguous(), *ctx.regions, backward=True)
+        _transfer(
+            store.grad, grad.to(store.flat.dtype).contiguous(), ctx.boxes, ctx.maps, backward=True
+        )
         return grad.new_zeros(()), None, None, None, None
 
 

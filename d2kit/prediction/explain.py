@@ -63,7 +63,7 @@ def stage_weights(neck: APN, gates: dict[nn.Module, Tensor]) -> np.ndarray:
     for level in neck.levels:
         gain = torch.ones(len(neck.levels) * neck.channels)
         if neck.fusion:
-            gain = neck.fusion[level].weight.float().norm(dim=0).cpu()  # type: ignore[union-attr]
+            gain = neck.fusion[level].weight.float().norm(dim=0).cpu()
         if neck.attention:
             gain = gain * gates[neck.attention[level]].float().cpu()
         rows.append(gain.view(len(neck.levels), -1).square().mean(1).sqrt())

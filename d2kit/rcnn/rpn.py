@@ -3,6 +3,7 @@
 Shapes: N images, A anchors of all levels, S sampled anchors, Q proposals, C channels.
 """
 
+from collections.abc import Mapping
 from itertools import accumulate
 
 import torch
@@ -29,7 +30,7 @@ REQUIRED = {
 }
 
 
-def unmet(cfg: CfgNode, required: dict[str, object]) -> list[str]:
+def unmet(cfg: CfgNode, required: Mapping[str, object]) -> list[str]:
     """Those of the ``required`` settings that ``cfg`` has otherwise."""
     faults = []
     for key, wanted in required.items():

@@ -60,21 +60,23 @@ def write_analysis(run: Path, evaluator: RecordsEvaluator) -> None:
 
 
 def _match(split: Split, index: int, results: list[Result], by_class: bool) -> np.ndarray:
-    """The object that each result, best first, claims at IoU 0.5, or -1."""
+    """The object that each result, best first, claims at IoU 0.5, or -1.
+
+    Unless ``by_class``, results that are left over then claim objects of other classes.
+    """
     objects, claimed = split.objects(index), np.full(len(results), -1)
     if not len(objects) or not results:
         return claimed
     kinds = split.kinds[objects]
     boxes = np.array([r["bbox"] for r in results], float)
     ious = mask_util.iou(boxes, xywh(split.boxes[objects]), (kinds >= Kind.CROWD).tolist())
+    merit = np.where(ious >= 0.5, ious + (kinds == Kind.OBJECT), 0)  # Objects that count first.
     same = np.array([r["category_id"] for r in results])[:, None] == split.labels[objects]
-    allowed = same | (kinds == Kind.IGNORE) | ((kinds == Kind.OBJECT) & (not by_class))
-    # Prefer objects that count, and then those of the result's own class.
-    merit = np.where(allowed & (ious >= 0.5), ious + 4 * (kinds == Kind.OBJECT) + 2 * same, 0)
-    for row in np.flatnonzero(merit.any(1)):
-        if merit[row, best := merit[row].argmax()]:
-            claimed[row] = objects[best]
-            merit[:, best] *= kinds[best] >= Kind.CROWD
+    for allowed in [same | (kinds == Kind.IGNORE), ~same & (kinds == Kind.OBJECT)][: 2 - by_class]:
+        for row in np.flatnonzero((merit * allowed).any(1) & (claimed < 0)):
+            if (options := merit[row] * allowed[row]).any():
+                claimed[row] = objects[best := options.argmax()]
+                merit[:, best] *= kinds[best] >= Kind.CROWD
     return claimed
 
 
@@ -122,7 +124,7 @@ def _overlapping_scores(evaluator: RecordsEvaluator) -> dict[str, float]:
     """Box AP for the objects that overlap another by IoU 0.3; the rest are ignored."""
     split = evaluator.split
     kinds = np.maximum(split.kinds, Kind.DIFFICULT)
-    for index in np.flatnonzero(split.counts > 1):
+    for index in np.flatnonzero(split.counts > 1).tolist():
         objects = split.objects(index)
         objects = objects[split.kinds[objects] <= Kind.DIFFICULT]
         boxes = xywh(split.boxes[objects])

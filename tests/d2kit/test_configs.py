@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import yaml
 from detectron2.utils.events import EventStorage
 from helpers import DIAGNET, TINY, pairs, train
 
@@ -32,7 +33,9 @@ ALL_DETECTIONS = {
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_it_builds_steps_and_reloads(name, shapes, tmp_path):
-    trainer = Trainer(prepare(make_request(name, shapes, pairs(TINY | ALL_DETECTIONS))))
+    trainer = Trainer(
+        prepare(make_request(name, shapes, pairs(TINY | ALL_DETECTIONS | {"SOLVER.BASE_LR": 1e-4})))
+    )
     full, empty = trainer.batches[0], trainer.batches[1]
     empty["gt_classes"][:] = -1
     before = {key: value.clone() for key, value in trainer.model.state_dict().items()}
@@ -43,8 +46,12 @@ def test_it_builds_steps_and_reloads(name, shapes, tmp_path):
             trainer.before_step()
             trainer.run_step()
         checkpoint = trainer.checkpoint(resumable=False)  # refuses what is not finite
-    unmoved = [n for n, p in trainer.model.named_parameters() if torch.equal(p, before[n])]
-    assert len(unmoved) < 0.2 * len(list(trainer.model.parameters()))
+    moved = [n for n, p in trainer.model.named_parameters() if not torch.equal(p, before[n])]
+    assert {name.startswith("backbone.") for name in moved} == {True, False}
+    # DDP would hang on a parameter without a gradient.
+    assert [
+        n for n, p in trainer.model.named_parameters() if p.requires_grad and p.grad is None
+    ] == []
 
     RunFolder(tmp_path).save(tmp_path / "model.pth", checkpoint, 1)
     stored = read_weights(str(tmp_path / "model.pth"))
@@ -118,7 +125,7 @@ def test_a_dump_reads_back_on_either_detectron2():
     cfg = load_config(DIAGNET)
     cfg.DATASETS.CLASSES = ["no", "007", "1e3", "[a]"]
     text = cfg.dump() + ("" if "FLOAT32_PRECISION" in cfg else "FLOAT32_PRECISION: ''\n")
-    assert parse_config(text, "dump").dump() == cfg.dump()
+    assert yaml.safe_load(parse_config(text, "dump").dump()) == yaml.safe_load(cfg.dump())
 
 
 def test_the_docs_list_every_key():

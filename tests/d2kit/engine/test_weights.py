@@ -134,7 +134,7 @@ def test_scoring_refuses_no_weights_and_other_weights(shapes, capsys):
     for config, data, weights, cause in [
         (DIAGNET, shapes, "", "no trained weights"),
         (DIAGNET, shapes, "timm://resnet18.a1_in1k", "no trained weights"),
-        (APN, shapes, "run", "does not fit"),
+        (APN, shapes, "run", "not fit"),
         (DIAGNET, cats, "run", "the model knows ['disc', 'square', 'triangle']"),
     ]:
         assert train(config, data, "other", "--eval-only", MODEL__WEIGHTS=weights) == 2

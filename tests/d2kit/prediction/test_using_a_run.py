@@ -56,7 +56,8 @@ def test_every_form_of_image_gives_the_same_objects(run, learned_data):
             output["instances"].pred_boxes.tensor, first.pred_boxes.tensor, atol=1e-2, rtol=0
         )
     assert len(first) and (not first.has("pred_masks") or first.pred_masks.shape[1:] == (96, 128))
-    assert len(d2kit.Predictor(run, threshold=first.scores[2].item())(path)["instances"]) == 3
+    above = d2kit.Predictor(run, threshold=first.scores[2].item())(path)["instances"]
+    assert torch.equal(above.scores, first.scores[first.scores >= first.scores[2]])
     assert predictor([]) == []
     with pytest.raises(d2kit.UserError, match="uint8"):
         predictor(bgr / 255)
@@ -180,13 +181,14 @@ def test_the_report_is_whole_and_self_contained(run):
     )
     matrix, best = np.array(analysis["confusion"]), analysis["threshold"]
     assert matrix[:-1].sum(1).tolist() == analysis["objects"]
-    assert matrix.trace() / matrix[:, :-1].sum() == pytest.approx(best["precision"], abs=0.1)
+    assert matrix.trace() / matrix[:, :-1].sum() == pytest.approx(best["precision"])
 
 
 def test_names_stay_text_and_runs_compare():
     name = '<script>alert("$\\x$")</script>'
     write_dataset("data", "coco", {"<img src=x>.jpg": [(name, BOX)]}, (name,))
-    assert train(DIAGNET, "data", "a") == train(DIAGNET, "data", "b", SOLVER__BASE_LR=0.007) == 0
+    assert train(DIAGNET, "data", "a", MODEL__DIAGNET__HEAD__SCORE_THRESH_TEST=1) == 0
+    assert train(DIAGNET, "data", "b", SOLVER__BASE_LR=0.007) == 0
     shutil.rmtree("data")
     assert main(["report", "a", "b"]) == 0
     for page in (Page("a/report.html"), Page("report.html")):
