@@ -114,10 +114,14 @@ def verify(model: bytes, predictor: Predictor, images: list[np.ndarray]) -> int:
 
 
 def _matches(a: list, b: list, side: int) -> np.ndarray:
-    """For each detection of ``a`` clear of the lowest score kept, whether ``b`` has it too."""
+    """For each detection of ``a``, whether ``b`` has it too.
+
+    Those near the lowest score kept, and exact ties, may fall either way and are left out.
+    """
+    untied = (a[1][:, None] == a[1]).sum(1) == 1
     lowest = a[1].min(initial=1) if len(b[1]) else 0
     matches = []
-    for i in np.flatnonzero(a[1] > 1.05 * lowest):
+    for i in np.flatnonzero(untied & (a[1] > 1.05 * lowest)):
         close = (b[2] == a[2][i]) & (np.abs(b[1] - a[1][i]) <= _SCORE_TOLERANCE)
         close &= np.abs(b[0] - a[0][i]).max(1, initial=0) <= _BOX_TOLERANCE * side
         if len(a) > 3:

@@ -34,7 +34,15 @@ ALL_DETECTIONS = {
 @pytest.mark.parametrize("name", CONFIGS)
 def test_it_builds_steps_and_reloads(name, shapes, tmp_path):
     trainer = Trainer(
-        prepare(make_request(name, shapes, pairs(TINY | ALL_DETECTIONS | {"SOLVER.BASE_LR": 1e-4})))
+        prepare(
+            make_request(
+                name,
+                shapes,
+                pairs(
+                    TINY | ALL_DETECTIONS | {"SOLVER.BASE_LR": 1e-4, "MODEL.FPN.OUT_CHANNELS": 64}
+                ),
+            )
+        )
     )
     full, empty = trainer.batches[0], trainer.batches[1]
     empty["gt_classes"][:] = -1

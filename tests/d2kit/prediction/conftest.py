@@ -16,10 +16,14 @@ def run(request, learned_data, tmp_path_factory):
     opts = {
         "SOLVER__MAX_ITER": 80,
         "SOLVER__IMS_PER_BATCH": 4,
-        "SOLVER__BASE_LR": 0.003,
+        "SOLVER__BASE_LR": 0.0015,
         "INPUT__MOSAIC": 0,
     }
-    opts |= {"INPUT__LETTERBOX": 96, "MODEL__DIAGNET__GRIDS": [5, 3, 3]}
+    opts |= {
+        "INPUT__LETTERBOX": 96,
+        "MODEL__ROI_BOX_HEAD__FC_DIM": 256,
+        "MODEL__DIAGNET__GRIDS": [5, 3, 3],
+    }
     if request.param == APN:
         opts |= {"INPUT__LETTERBOX": 0, "INPUT__MIN_SIZE_TRAIN": [64], "INPUT__MIN_SIZE_TEST": 70}
     assert train(request.param, learned_data, folder, **opts) == 0

@@ -173,7 +173,7 @@ def test_the_report_is_whole_and_self_contained(run):
         "Best score threshold",
         "Worst images",
         "PyTorch",
-        "BASE_LR: 0.003",
+        "BASE_LR: 0.0015",
     ):
         assert heading in page.text
     assert all(a["src"].startswith("data:") for _, a in page.tags if "src" in a) and not any(
