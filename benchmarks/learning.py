@@ -58,7 +58,8 @@ def main(scratch: Path, names: list[str]) -> int:
             for checkpoint in run.folder.glob("*.pth"):
                 checkpoint.unlink()
             stored = read_run(run.folder)
-            first, *_, last = stored.history["loss_cls"].values()
+            losses = stored.history.get("loss_cls") or stored.history["loss_fcos_cls"]
+            first, *_, last = losses.values()
             score = stored.results["bbox"]["AP50"] or 0
             failures += not (last < first / 2 and score >= 50)
             print(f"{table.name} {row.name}: loss_cls {first:.2f} to {last:.2f}, AP50 {score:.0f}")

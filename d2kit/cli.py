@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs when it runs."""
 
 import argparse
+import io
 import logging
 import sys
 from collections.abc import Callable, Sequence
@@ -29,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = commands[argv[0]].parse_intermixed_args(argv[1:])
     else:
         args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.raiseExceptions = False  # A full disk is reported once, by whatever fails to save.
     try:
         if argv[0] in _NEEDS_DETECTRON2 and find_spec("detectron2") is None:

@@ -1,6 +1,7 @@
 """Reading files within a size limit, and writing them whole or not at all."""
 
 import codecs
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -66,8 +67,8 @@ def write_text(path: Path, text: str) -> None:
 
 
 def to_json(value: Any) -> str:
-    """Indented JSON, in which NaN is null."""
-    return msgspec.json.format(msgspec.json.encode(value)).decode()
+    """Indented JSON in ASCII, which any locale can print, and in which NaN is null."""
+    return json.dumps(msgspec.json.decode(msgspec.json.encode(value)), indent=2)
 
 
 def csv_text(text: str) -> str:

@@ -1,8 +1,8 @@
 title: DiagNet Table 2 and Figure 8, COCO
 note: >
   Our yolov3u row is our own model on classic Darknet-53 (40.6M) with a 256-channel FPN. The paper's
-  has a 68M backbone and a wider neck, and its DiagNet rows have that backbone too. Detectron2's
-  RetinaNet computes P6 from res5, which takes 4M more than from P5.
+  has a 68M backbone and a wider neck; its DiagNet's count fits that backbone too. Detectron2's
+  RetinaNet and FCOS compute P6 from res5, which takes 4M more than from P5.
 metrics: [bbox/AP, bbox/AP50, bbox/AP75]
 train_images: 118287
 figures: [losses, diagonal_maps]

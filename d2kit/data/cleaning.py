@@ -18,7 +18,8 @@ _EDGE_TOLERANCE = 1.01
 
 
 def class_name(name: object) -> str:
-    return unicodedata.normalize("NFC", str(name)).strip()
+    """Names that look alike are one class, whatever their spaces or their form of accents."""
+    return " ".join(unicodedata.normalize("NFC", str(name)).split())
 
 
 @dataclass

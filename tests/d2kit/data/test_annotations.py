@@ -192,6 +192,13 @@ def test_ambiguous_files_are_refused_by_name(kind, old, new, cause, capsys):
     assert LABEL_FILE[kind] in message and cause in message
 
 
+def test_a_name_typed_in_two_ways_is_one_class():
+    names = ("café dog", "cafe\u0301\xa0dog ")
+    assert val(
+        write_dataset("data", "voc", {"a.jpg": [(n, BOX) for n in names]}, names)
+    ).classes == ["café dog"]
+
+
 def test_fractions_and_repeated_image_ids_are_errors():
     def change(data):
         data["annotations"][0]["bbox"] = [0.1, 0.1, 0.5, 0.5]
