@@ -14,6 +14,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.utils.events import EventStorage
 
+from apn_d2 import convert_fpn_weights
 from d2kit import Predictor
 from d2kit.compat import quiet_dependencies
 from d2kit.config import load_config
@@ -84,8 +85,6 @@ def _time_prediction(predictor: Predictor, images: list[np.ndarray]) -> Figures:
 
 
 def _rcnn(args: Namespace, amp: bool) -> tuple[CfgNode, Weights]:
-    from apn_d2 import convert_fpn_weights
-
     cfg = load_config(RCNN, ["MODEL.DEVICE", args.device, "TEST.AMP", amp])
     fpn, cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST = inputs.rcnn_weights(args)
     return cfg, Weights("converted", convert_fpn_weights(fpn.state, build_model(cfg)), cfg=cfg)

@@ -125,9 +125,10 @@ def prepare(request: Request) -> Job:
 
 def _weights_to_score(request: Request, latest: Path | None) -> str:
     given = request.cfg.MODEL.WEIGHTS
-    if "MODEL.WEIGHTS" not in request.explicit and latest:
+    untrained = not given or given.startswith("timm://")
+    if latest and (untrained or "MODEL.WEIGHTS" not in request.explicit):
         return str(latest)
-    if not given or given.startswith("timm://"):
+    if untrained:
         raise UserError(
             f"There are no trained weights to score: {request.cfg.OUTPUT_DIR} has no checkpoint. "
             "Set OUTPUT_DIR to a run, or MODEL.WEIGHTS to a checkpoint."

@@ -1,5 +1,6 @@
 """COCO results files: writing them in a dataset's own ids, and reading them back."""
 
+import logging
 import os
 from collections import defaultdict
 from pathlib import Path
@@ -12,6 +13,8 @@ from ..data.records import Split
 from ..errors import UserError
 from ..files import read_json
 from .scoring import Result
+
+logger = logging.getLogger(__name__)
 
 
 class _Entry(msgspec.Struct, gc=False):
@@ -40,15 +43,19 @@ def read_results(path: Path, split: Split) -> list[Result]:
     images |= {str(key): i for i, key in enumerate(split.image_ids)}
     labels = {name: i for i, name in enumerate(split.classes)}
     label_of_id = {str(key): labels[name] for name, key in split.category_ids.items()}
-    by_name = defaultdict(list)
-    for i, file in enumerate(split.files):
-        by_name[os.path.basename(file)].append(i)
+    entries = read_json(path, list[_Entry])
+    names = {entry.file_name for entry in entries if entry.file_name is not None}
+    by_file = _by_file(names, split.files)
+    if others := names - by_file.keys() if by_file else set():
+        logger.warning(f"{len(others)} files, such as {min(others)}, are not in the scored split.")
 
     results = []
-    for number, entry in enumerate(read_json(path, list[_Entry])):
+    for number, entry in enumerate(entries):
         where = f"{path}: result {number}"
+        if entry.file_name in others:
+            continue
         if entry.file_name is not None:
-            image = _by_file(entry.file_name, by_name, split.files)
+            image = by_file.get(entry.file_name)
         else:
             image = images.get(str(entry.image_id), images.get(_loose(entry.image_id)))
         if image is None:
@@ -80,13 +87,23 @@ def _loose(image_id: int | str) -> str:
     return str(image_id).lstrip("0")
 
 
-def _by_file(name: str, by_name: dict[str, list[int]], files: list[str]) -> int | None:
-    """The image of that base name whose path ends most like ``name``."""
-    return max(
-        by_name.get(os.path.basename(name), []),
-        key=lambda i: len(os.path.commonprefix([name[::-1], files[i][::-1]])),
-        default=None,
-    )
+def _by_file(names: set[str], files: list[str]) -> dict[str, int]:
+    """The image of each predicted file: one of its base name, and each the other's likest path."""
+
+    def likest(path: str, others: list[str]) -> str:
+        return max(others, key=lambda other: len(os.path.commonprefix([path[::-1], other[::-1]])))
+
+    groups: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, paths in enumerate((sorted(names), files)):
+        for path in paths:
+            groups[os.path.basename(path)][side].append(path)
+    index = {file: i for i, file in enumerate(files)}
+    return {
+        name: index[file]
+        for predicted, known in groups.values()
+        for name in (predicted if known else [])
+        if likest(file := likest(name, known), predicted) == name
+    }
 
 
 def _mask(blob: msgspec.Raw, height: int, width: int, where: str) -> Result:

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from detectron2.config import get_cfg as stock_cfg
 from detectron2.utils.events import EventStorage
-from helpers import DIAGNET, TINY, pairs, train
+from helpers import DIAGNET, ROOT, TINY, pairs, train
 
 from d2kit.config import flatten, get_cfg, load_config, packaged_configs, parse_config
 from d2kit.data.synthetic import scene
@@ -136,10 +137,12 @@ def test_a_dump_reads_back_on_either_detectron2():
     assert yaml.safe_load(parse_config(text, "dump").dump()) == yaml.safe_load(cfg.dump())
 
 
-def test_the_docs_list_every_key():
-    from detectron2.config import get_cfg as stock
-    from helpers import ROOT
+def test_the_keys_of_released_checkpoints_still_load():
+    stored = Path(__file__).with_name("config_format_1.yaml").read_text()
+    assert parse_config(stored, "stored").MODEL.DIAGNET.GRIDS == [20, 20, 10]
 
+
+def test_the_docs_list_every_key():
     page = (ROOT / "docs/config.md").read_text()
-    own = flatten(get_cfg()).keys() - flatten(stock()).keys()
+    own = flatten(get_cfg()).keys() - flatten(stock_cfg()).keys()
     assert [key for key in sorted(own) if f"`{key}`" not in page] == []

@@ -163,7 +163,12 @@ def _without_image(images: list[Path], label_files: list[Path]) -> list[Problem]
         if image_folder != label_folder:
             stems = {image.stem for image in list_files(image_folder)}
             problems += [
-                Problem(str(file), "", f"its image is missing from {image_folder}", "error")
+                Problem(
+                    str(file),
+                    "",
+                    f"{image_folder} lacks its image; restore it or delete this",
+                    "error",
+                )
                 for file in sorted(label_folder.glob("[!.]*.txt"))
                 if file.stem not in stems and file.name not in _NOT_LABELS
             ]

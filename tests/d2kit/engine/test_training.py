@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from detectron2.solver import build_lr_scheduler
+from detectron2.structures import Boxes, Instances
 from helpers import (
     APN,
     BOX,
@@ -71,7 +72,7 @@ def test_a_run_is_quiet_complete_and_scores_the_same_again(config, tasks, shapes
     )
     assert list(results) == tasks and detections
     shutil.rmtree("run/inference")
-    assert train(config, shapes, "run", "--eval-only", MODEL__WEIGHTS="run") == 0
+    assert train(config, shapes, "run", "--eval-only") == 0
     assert (load("run/results.json"), load("run/inference/coco_instances_results.json")) == (
         results,
         detections,
@@ -88,8 +89,6 @@ def test_box_data_trains_boxes_only():
 @pytest.mark.parametrize("kind", FORMATS)
 def test_edited_labels_are_scored_afresh(kind, monkeypatch):
     def perfect(self, batches, threshold=0):
-        from detectron2.structures import Boxes, Instances
-
         fields = {"scores": torch.ones(1), "pred_classes": torch.zeros(1, dtype=torch.int64)}
         return [Instances((48, 64), pred_boxes=Boxes(torch.tensor([[30, 10, 60, 40]])), **fields)]
 

@@ -9,6 +9,7 @@ import timm
 import torch
 from helpers import APN, DIAGNET, TINY, load, pairs, train, write_dataset
 
+from d2kit.cli import main
 from d2kit.config import load_config
 from d2kit.errors import UserError
 from d2kit.modeling import build_model
@@ -154,8 +155,6 @@ def test_fine_tuning_replaces_the_class_layers_and_says_so(config, shapes, capsy
 
 
 def test_a_moved_run_is_scored_by_its_own_config(shapes):
-    from d2kit.cli import main
-
     assert main(["train", "--config-file", DIAGNET, "--data", str(shapes), *pairs(TINY)]) == 0
     shutil.move("output/diagnet_R_18-shapes", "moved")
     results = load("moved/results.json")

@@ -125,6 +125,14 @@ def test_200_objects_all_found(kind, capsys):
     assert "up to 300 detections" in output.err and re.search(r"bbox +100.00", output.out)
 
 
+def test_predictions_are_matched_by_file_and_other_splits_are_left_out(capsys):
+    common = {"image_id": "x", "category_id": 9, "category_name": "cat"}
+    right = {**common, "file_name": "data/val/a.jpg", "bbox": [8, 8, 32, 24], "score": 0.5}
+    other = {**common, "file_name": "data/train/a.jpg", "bbox": [0, 0, 5, 5], "score": 0.9}
+    assert score_command(capsys, write_dataset("data", "coco"), [other, right])["bbox"]["AP"] == 100
+    assert "b.jpg" in score_command(capsys, "data", [{**right, "file_name": "b.jpg"}])
+
+
 @pytest.mark.parametrize("kind", FORMATS)
 def test_no_predictions(kind, capsys):
     assert score_command(capsys, write_dataset("data", kind), [])["bbox"]["AP"] == 0

@@ -17,8 +17,10 @@ from pycocotools import mask as mask_util
 
 import d2kit
 from d2kit.cli import main
+from d2kit.config import load_config
 from d2kit.evaluation.command import score_file
 from d2kit.export import command as exporting
+from d2kit.modeling import build_model
 from d2kit.prediction.explain import stage_weights
 
 
@@ -102,9 +104,6 @@ def test_video(run, learned_data):
 
 
 def test_stage_weights_start_as_fpns():
-    from d2kit.config import load_config
-    from d2kit.modeling import build_model
-
     neck = build_model(load_config("quick/apn_R_18.yaml", ["MODEL.APN.ATTENTION", False])).backbone
     with torch.no_grad():
         assert np.array_equal(stage_weights(neck, {}), np.triu(np.ones((4, 4))))

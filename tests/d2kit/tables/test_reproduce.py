@@ -81,7 +81,6 @@ def test_a_table_survives_an_interruption_and_skips_what_is_finished(monkeypatch
     ]
 
     monkeypatch.setattr(runs.subprocess, "Popen", InProcess)
-    monkeypatch.setattr("platform.libc_ver", lambda: ("", ""))
     assert main(command) == 0
     assert len(InProcess.started) == 2 * 2 + 2  # and a submission for each row
     assert main(command) == 0 and len(InProcess.started) == 6
