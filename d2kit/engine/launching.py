@@ -137,4 +137,6 @@ def _run_rank(request: Request) -> dict[str, Any]:
         sys.exit(2)
     comm.synchronize()
     dist.destroy_process_group()
+    # gloo's threads free their last tensors under the GIL, and abort if Python is exiting by then.
+    time.sleep(1)
     return results

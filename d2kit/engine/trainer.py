@@ -125,7 +125,9 @@ class Trainer(TrainerBase):
         self._stay_one_step_ahead()
 
     def _losses_and_gradients(self, batch: Batch) -> dict[str, Tensor]:
-        with autocast(self.device, self.cfg.SOLVER.AMP.ENABLED):
+        # oneDNN's bfloat16 gradient of a strided convolution is wrong on a map one cell wide.
+        too_narrow = self.device.type == "cpu" and batch["images"].shape[2] <= 64
+        with autocast(self.device, self.cfg.SOLVER.AMP.ENABLED and not too_narrow):
             losses = self._wrapped(batch)
         (sum(losses.values()) / self.cfg.SOLVER.ACCUMULATION).backward()
         return {name: loss.detach().float() for name, loss in losses.items()}

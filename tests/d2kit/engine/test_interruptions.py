@@ -39,7 +39,12 @@ def assert_same_weights(*folders):
     [
         (DIAGNET, ALTERNATING, signal.SIGINT, "run/model_0000003.pth"),
         (APN, {"SOLVER__OPTIMIZER": "SGD"}, signal.SIGTERM, "run/model_0000003.pth"),
-        (DIAGNET, {}, signal.SIGKILL, "run/model_0000007.pth*"),  # while it is being written
+        (
+            DIAGNET,
+            {"INPUT__LETTERBOX": 96},
+            signal.SIGKILL,
+            "run/model_0000007.pth*",
+        ),  # while it is being written
     ],
 )
 def test_an_interrupted_run_ends_with_the_same_weights(shapes, config, opts, number, moment):
