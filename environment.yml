@@ -5,6 +5,7 @@ channels:
 dependencies:
   - python=3.12
   - detectron2=0.6
+  - pytorch>=2.10
   - py-opencv
   - timm
   - pip

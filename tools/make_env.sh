@@ -31,14 +31,17 @@ PYTHON
     fi
 fi
 
-build='cpu*'
-if nvidia-smi -L >/dev/null 2>&1; then build='cuda*'; fi
-sed "s/detectron2=0.6/detectron2=0.6=$build/" environment.yml >.bootstrap/environment.yml
-
-if [ -x "$prefix/bin/python" ] && "$prefix/bin/python" -c 'import detectron2' 2>/dev/null; then
+install() {
+    sed "s/detectron2=0.6/detectron2=0.6=$1*/" environment.yml >.bootstrap/environment.yml
+    if [ -d "$prefix/conda-meta" ]; then action=update; else action=create; fi
     CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
-        "$client" env update --quiet --prefix "$prefix" --file .bootstrap/environment.yml
-else
-    "$client" env create --quiet --yes --prefix "$prefix" --file .bootstrap/environment.yml
+        "$client" env "$action" --quiet --prefix "$prefix" --file .bootstrap/environment.yml
+}
+
+if ! nvidia-smi -L >/dev/null 2>&1; then
+    install cpu
+elif ! install cuda; then
+    echo "No CUDA build could be installed, for the reason above: taking the CPU build." >&2
+    install cpu
 fi
 "$prefix/bin/python" -m pip install --quiet --editable '.[test]'
