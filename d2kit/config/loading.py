@@ -138,15 +138,19 @@ def _coerce(value: Any, default: Any, where: str) -> Any:
             return "" if value is None else str(value)
     elif isinstance(value, str):
         try:
-            value = ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
+            value = ast.literal_eval(value)
         except (ValueError, SyntaxError):
-            value = (
-                yaml.load(value, _Loader)
-                if value.startswith("[") and value.endswith("]")
-                else value
-            )
+            if value in ("true", "false") or value.startswith("["):
+                value = read_yaml(f"value: {value}", where)["value"]
     if isinstance(default, list | tuple):
-        return type(default)(value if isinstance(value, list | tuple) else [value])
+        items = value if isinstance(value, list | tuple) else [value]
+        if (
+            default
+            and isinstance(default[0], int | float)
+            and any(isinstance(i, str) for i in items)
+        ):
+            raise UserError(f"{where} must be a list of numbers, not {value!r}")
+        return type(default)(items)
     if type(default) is float and type(value) is int:
         return float(value)
     if default is None or type(value) is type(default) or (value is None and "_BIAS" in where):

@@ -15,6 +15,7 @@ _CHOICES: dict[str, tuple] = {
     "INPUT.RANDOM_FLIP": ("horizontal", "vertical", "none"),
     "MODEL.KEYPOINT_ON": (False,),
     "MODEL.LOAD_PROPOSALS": (False,),
+    "MODEL.RESNETS.DEPTH": (18, 34, 50, 101, 152),
     "SOLVER.CLIP_GRADIENTS.CLIP_TYPE": ("value", "norm", "full_model"),
     "SOLVER.LR_SCHEDULER_NAME": ("WarmupMultiStepLR", "WarmupCosineLR", "WarmupLinearLR"),
     "SOLVER.OPTIMIZER": ("SGD", "AdamW"),

@@ -54,9 +54,11 @@ def export(run: Path, output: Path, image_inputs: Sequence[str] = ()) -> None:
     compared = verify(model, predictor, images)
     with atomic_write(output) as file:
         file.write(model)
-    logger.info(
-        f"{output}: {len(model) / 2**20:.0f} MiB; it matches PyTorch on {compared} detections."
-    )
+    logger.info(f"Wrote {output}, {len(model) / 2**20:.0f} MiB.")
+    if compared:
+        logger.info(f"It matches PyTorch on {compared} detections.")
+    else:
+        logger.warning("It runs, but the model found nothing distinct to compare. Try --images.")
 
 
 def _images(predictor: Predictor, run: Path, inputs: Sequence[str]) -> list[np.ndarray]:

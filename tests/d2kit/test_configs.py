@@ -106,6 +106,8 @@ def test_a_faulty_file_is_explained(text, message):
             {"MODEL__BACKBONE__NAME": "build_diagnet_backbon"},
             "Did you mean build_diagnet_backbone?",
         ),
+        ({"INPUT__HSV": "[a,b,c]"}, "INPUT.HSV must be a list of numbers"),
+        ({"INPUT__HSV": "[1, 2"}, "INPUT.HSV: is not valid YAML"),
         ({"INPUT__LETTERBOX": 100}, "multiple of 32"),
     ],
 )
