@@ -28,7 +28,7 @@ from .job import Job
 from .optimizer import MovingAverage, build_optimizer, clip_gradients
 from .schedule import Schedule
 
-# Compiling takes up to two minutes and saves about a quarter of each step.
+# Compiling takes up to three minutes, which a saving of a fifth of each step repays in this time.
 _COMPILE_IF_SECONDS_LEFT = 900
 _COMPILE_DECIDED_AT = 60
 
@@ -160,7 +160,7 @@ class Trainer(TrainerBase):
                 pace = np.quantile(np.diff(self._step_starts), 0.25)
                 wanted = bool(pace * (self.max_iter - self.iter) > _COMPILE_IF_SECONDS_LEFT)
         if wanted:
-            logger.info("Compiling the model, which takes a minute or two.")
+            logger.info("Compiling the model, which takes up to three minutes.")
             compile_regions(self.model, dynamic=not self.cfg.INPUT.LETTERBOX)
             self._backward.reset()
 
