@@ -30,6 +30,18 @@ def match_fpn_config(cfg: CfgNode, source: CfgNode) -> None:
         cfg.merge_from_list([key, value])
 
 
+def without_old_buffers(state: Mapping[str, Any], model: nn.Module) -> dict[str, Tensor]:
+    """Drop the buffers that Detectron2 no longer stores. Pixel statistics must be ``model``'s."""
+    tensors = {k: torch.as_tensor(v) for k, v in state.items() if "cell_anchors" not in k}
+    for key in ("pixel_mean", "pixel_std"):
+        if key in tensors:
+            stored, own = tensors.pop(key).flatten().float().cpu(), model.get_buffer(key).flatten()
+            if stored.shape != own.shape or not torch.allclose(stored, own.float().cpu(), 1e-3):
+                values = [round(value, 3) for value in stored.tolist()]
+                raise ValueError(f"The weights need MODEL.{key.upper()} {values}")
+    return tensors
+
+
 def convert_fpn_weights(state: Mapping[str, Any], model: nn.Module) -> dict[str, Tensor]:
     """Turn an FPN model's state dict into one that ``model`` loads strictly.
 
@@ -54,14 +66,7 @@ def convert_fpn_weights(state: Mapping[str, Any], model: nn.Module) -> dict[str,
     if added.keys() & state.keys():
         raise ValueError("These weights are already an APN model's")
 
-    converted = {key: torch.as_tensor(value) for key, value in state.items()}
-    # Older checkpoints hold buffers that Detectron2 no longer stores.
-    for key in ("pixel_mean", "pixel_std"):
-        stored = converted.pop(key, None)
-        if stored is not None and not torch.allclose(stored.cpu(), model.get_buffer(key).cpu()):
-            raise ValueError(f"The weights need MODEL.{key.upper()} {stored.flatten().tolist()}")
-    converted = {k: v for k, v in converted.items() if "cell_anchors" not in k} | added
-
+    converted = without_old_buffers(state, model) | added
     shapes = {key: value.shape for key, value in model.state_dict().items()}
     wrong = sorted(shapes.keys() ^ converted.keys())
     wrong += [k for k in shapes if k in converted and converted[k].shape != shapes[k]]

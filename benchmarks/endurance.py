@@ -39,8 +39,6 @@ def kills(scratch: Path) -> None:
     opts += ["MODEL.DIAGNET.DIAGONAL.WEIGHT", 1, "MODEL.DIAGNET.DIAGONAL.ALTERNATE", True]
     folder, rng, in_saves = RunFolder(scratch / "killed"), random.Random(0), 0
     for kill in range(20):
-        for leftover in folder.path.glob("*.partial"):
-            os.utime(leftover, (0, 0))
         before, started = folder.latest(), time.time()
         process = _train(scratch, "killed", *opts)
         while folder.latest() == before:

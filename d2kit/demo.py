@@ -1,7 +1,6 @@
 """`d2kit demo`: both quick configs from data to pictures."""
 
 import itertools
-import logging
 from pathlib import Path
 
 from .data.folders import Folder
@@ -22,8 +21,6 @@ _SHORT = {
     ],
     "apn_R_18": ["SOLVER.MAX_ITER", 250, "INPUT.LETTERBOX", 192, "SOLVER.IMS_PER_BATCH", 4],
 }
-
-logger = logging.getLogger(__name__)
 
 
 def demo(data: str | None, output: Path) -> None:

@@ -89,9 +89,8 @@ def draw_truth(split: Split, index: int, longest: int) -> np.ndarray:
 
 
 def overlay(image: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    """Blend a map (h, w) that covers the image over it, from its lowest to its highest value."""
+    """Blend a map (H, W) over an image (H, W, 3), from its lowest to its highest value."""
     levels = (255 * (heat - heat.min()) / max(np.ptp(heat), 1e-9)).astype(np.uint8)
-    levels = cv2.resize(levels, image.shape[1::-1], interpolation=cv2.INTER_NEAREST)
     return cv2.addWeighted(
         image, 0.4, cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO)[..., ::-1], 0.6, 0
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import msgspec
+import yaml
 
 from .errors import UserError
 
@@ -44,6 +45,13 @@ def read_json(path: Path, schema: Any = Any) -> Any:
         raise UserError(f"{path}: {error}") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UserError(f"{path}: is not complete, valid JSON in UTF-8 ({error})") from None
+
+
+def parse_yaml(text: str, source: object, loader: type[yaml.BaseLoader | yaml.SafeLoader]) -> Any:
+    try:
+        return yaml.load(text, loader)
+    except yaml.YAMLError as error:
+        raise UserError(f"{source}: is not valid YAML ({' '.join(str(error).split())})") from None
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from detectron2.modeling import ResNet
 from torch import Tensor, nn
 
 from apn_d2 import APN, convert_fpn_weights
+from apn_d2.convert import without_old_buffers
 from diagnet_d2 import TimmBackbone
 
 from .errors import UserError
@@ -42,9 +43,13 @@ def load_weights(model: nn.Module, weights: Weights, fine_tune: bool) -> None:
         _load_backbone(model, weights)
         return
     own = model.state_dict()
-    stored_buffers = re.compile(r"^pixel_(mean|std)$|cell_anchors")
-    state = {k: v for k, v in weights.state.items() if not stored_buffers.search(k)}
-    state = _with_counters(state, own)
+    try:
+        state = _with_counters(without_old_buffers(weights.state, model), own)
+    except ValueError as error:
+        raise UserError(
+            f"{weights.source}: {error}. Set MODEL.WEIGHTS_CONFIG to the config that they were "
+            "trained with."
+        ) from None
     if fine_tune:
         state = {k: v for k, v in state.items() if k in own or not k.startswith(_MASK_HEAD)}
         fresh = [
@@ -57,19 +62,13 @@ def load_weights(model: nn.Module, weights: Weights, fine_tune: bool) -> None:
         if fresh:
             layers = ", ".join(dict.fromkeys(key.rpartition(".")[0] for key in fresh))
             logger.info(f"Class and mask layers that are replaced, and start afresh: {layers}")
-    if any(isinstance(m, APN) for m in model.modules()) and _is_fpn(state, weights):
+    if any(isinstance(m, APN) for m in model.modules()) and not weights.has_apn:
         try:
             state = convert_fpn_weights(state, model)
         except ValueError as error:
             raise UserError(f"{weights.source}: {error}") from None
         logger.info(f"Converted the FPN of {weights.source} to an APN with the same outputs.")
     _load_exactly(model, state, weights.source)
-
-
-def _is_fpn(state: dict[str, Tensor], weights: Weights) -> bool:
-    if weights.cfg is not None:
-        return "apn" not in weights.cfg.MODEL.BACKBONE.NAME + weights.cfg.MODEL.DIAGNET.BOTTOM_UP
-    return not any(".fusion." in key or ".attention." in key for key in state)
 
 
 def _load_backbone(model: nn.Module, weights: Weights) -> None:

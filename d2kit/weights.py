@@ -45,6 +45,16 @@ class Weights:
     cfg: CfgNode | None = None
     extras: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def has_apn(self) -> bool:
+        if self.cfg is not None:
+            return _builds_apn(self.cfg)
+        return any(".fusion." in key or ".attention." in key for key in self.state)
+
+
+def _builds_apn(cfg: CfgNode) -> bool:
+    return "apn" in cfg.MODEL.BACKBONE.NAME + cfg.MODEL.DIAGNET.BOTTOM_UP
+
 
 class _ArrayUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
@@ -91,7 +101,8 @@ def read_weights(source: str, config: str = "") -> Weights:
     data = read_checkpoint(path)
     if "format_version" in data:
         cfg = parse_config(data.pop("config"), path)
-        settings = {key: flatten(cfg)[key] for key in HIDDEN_SETTINGS}
+        values = flatten(cfg)
+        settings = {key: values[key] for key in HIDDEN_SETTINGS}
         return Weights(str(path), data.pop("model"), settings=settings, cfg=cfg, extras=data)
 
     arrays = data.get("model", data.get("blobs", data))
@@ -153,12 +164,7 @@ def adopt_settings(cfg: CfgNode, weights: Weights, explicit: set[str]) -> None:
     """Give ``cfg`` the pixel and stride settings of ``weights``, unless the user chose others."""
     current = flatten(cfg)
     if weights.settings is None:
-        to_apn = "apn" in cfg.MODEL.BACKBONE.NAME + cfg.MODEL.DIAGNET.BOTTOM_UP
-        converts = (
-            to_apn
-            and weights.kind == "detector"
-            and not any(".fusion." in k for k in weights.state)
-        )
+        converts = _builds_apn(cfg) and weights.kind == "detector" and not weights.has_apn
         if converts or (weights.source.endswith(".pkl") and cfg.INPUT.FORMAT != "BGR"):
             raise UserError(
                 f"{weights.source} does not say which pixel mean, channel order and strides it was "

@@ -11,7 +11,7 @@ from detectron2.config import CfgNode
 
 from ..compat import UPSTREAM_KEYS
 from ..errors import UserError, nearest
-from ..files import read_text
+from ..files import parse_yaml, read_text
 from .defaults import get_cfg
 
 
@@ -59,10 +59,7 @@ def flatten(node: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def read_yaml(text: str, source: object) -> dict[str, Any]:
-    try:
-        values = yaml.load(text, _Loader) or {}
-    except yaml.YAMLError as error:
-        raise UserError(f"{source}: is not valid YAML ({' '.join(str(error).split())})") from None
+    values = parse_yaml(text, source, _Loader) or {}
     if not isinstance(values, dict):
         raise UserError(f"{source}: must map keys to values")
     return values
@@ -81,13 +78,18 @@ def layers(file: Path, heirs: tuple[Path, ...] = ()) -> list[tuple[str, dict[str
     return [*inherited, (str(file), values)]
 
 
-def load_config(name: str | Path, opts: Sequence[Any] = ()) -> CfgNode:
-    """The defaults, under a config file, under ``KEY VALUE`` pairs."""
+def parse_opts(opts: Sequence[Any]) -> dict[str, Any]:
+    """``KEY VALUE`` pairs by key."""
     if len(opts) % 2:
         raise UserError(
             f"Options come as KEY VALUE pairs, but these are {' '.join(map(str, opts))}"
         )
-    overrides = dict(zip(opts[::2], opts[1::2], strict=True))
+    return dict(zip(opts[::2], opts[1::2], strict=True))
+
+
+def load_config(name: str | Path, opts: Sequence[Any] = ()) -> CfgNode:
+    """The defaults, under a config file, under ``KEY VALUE`` pairs."""
+    overrides = parse_opts(opts)
     merged: dict[str, tuple[str, Any]] = {}
     for source, values in [*layers(find_config(name)), ("command line", overrides)]:
         # A length that is given later replaces all that was said of it before.

@@ -25,12 +25,10 @@ class Folder:
         self.format, self.readers = self._find()
 
     def _find(self) -> tuple[str, Readers]:
-        for name, reader in _FORMATS.items():
-            # A bare classes.txt is also left beside VOC files by labelling tools.
-            bare = name == "YOLO" and not any(self.path.glob("*.y*ml"))
-            if bare and (readers := voc.find(self.path)):
-                return "VOC", readers
-            if readers := reader.find(self.path):
+        # A bare classes.txt is also left beside VOC files by labelling tools.
+        last = ["YOLO", "VOC"] if any(self.path.glob("*.y*ml")) else ["VOC", "YOLO"]
+        for name in ["WAD", "COCO", *last]:
+            if readers := _FORMATS[name].find(self.path):
                 return name, readers
         raise UserError(
             f"{self.path}: found no COCO JSON, VOC XML, YOLO data.yaml or WAD folders. "

@@ -16,6 +16,7 @@ from PIL import ExifTags, Image, ImageOps
 from ..errors import UserError
 
 MAX_PIXELS = 80_000_000
+TOO_LARGE = f"is over the limit of {MAX_PIXELS:,} pixels; tile or shrink it"
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".gif", ".ppm"}
 )
@@ -30,7 +31,7 @@ warnings.filterwarnings("ignore", module=r"PIL\.")
 
 @contextmanager
 def _opened(path: str | Path) -> Iterator[tuple[Image.Image, IO[bytes]]]:
-    too_large = f"{path}: the image is over the limit of {MAX_PIXELS:,} pixels; tile or shrink it"
+    too_large = f"{path}: the image {TOO_LARGE}"
     try:
         with open(path, "rb") as file:
             image = Image.open(file, formats=_FORMATS)

@@ -1,6 +1,7 @@
 """What happens between steps: logging, checkpoints, scoring, and stopping on a signal."""
 
 import logging
+import math
 import signal
 import sys
 import threading
@@ -9,6 +10,7 @@ from datetime import timedelta
 from typing import Any
 
 from detectron2.engine import HookBase
+from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
 from detectron2.utils.events import JSONWriter, TensorboardXWriter
 from tqdm import tqdm
@@ -87,10 +89,7 @@ class Progress(HookBase):
 
     def record(self, metrics: Metrics) -> None:
         """Log scores at the current step, even if its losses are written already."""
-        for task, values in metrics.items():
-            for name, value in values.items():
-                if value == value:
-                    self.trainer.storage.put_scalar(f"{task}/{name}", value, smoothing_hint=False)
+        self.trainer.storage.put_scalars(**as_scalars(metrics), smoothing_hint=False)
         for writer in self.writers:
             writer._last_write = min(writer._last_write, self.trainer.storage.iter - 1)
         self.write()
@@ -159,8 +158,7 @@ class Scoring(HookBase):
 
     def _score(self) -> None:
         trainer = self.trainer
-        split = next((s for s in trainer.job.tests.values() if s.labelled), None)
-        if split is None:
+        if (split := trainer.job.watched) is None:
             return
         checkpoint = trainer.checkpoint(resumable=False)
         metrics, _ = evaluate(Detector(trainer.cfg, as_weights(trainer, checkpoint)), split)
@@ -178,6 +176,11 @@ class Scoring(HookBase):
             self.best = score
             kept = self.trainer.cfg.SOLVER.CHECKPOINTS_KEPT
             self.folder.save(self.folder.best, {**checkpoint, "score": score}, kept)
+
+
+def as_scalars(metrics: Metrics) -> dict[str, float]:
+    """The scores that are defined, under names such as "bbox/AP"."""
+    return {k: v for k, v in flatten_results_dict(metrics).items() if not math.isnan(v)}
 
 
 def as_weights(trainer: Any, checkpoint: dict[str, Any]) -> Weights:

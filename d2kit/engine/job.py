@@ -9,7 +9,7 @@ from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
 from detectron2.utils import comm
 
-from ..config import flatten
+from ..config import flatten, set_key
 from ..data import catalog
 from ..data.folders import Folder
 from ..data.records import Split, category_ids, concatenate, unify
@@ -75,6 +75,11 @@ class Job:
     plan: BatchPlan | None = None
     held_out: list[str] | None = None  # the images of a validation split that was made
 
+    @property
+    def watched(self) -> Split | None:
+        """The split that is scored during training."""
+        return next((split for split in self.tests.values() if split.labelled), None)
+
 
 def prepare(request: Request) -> Job:
     """Load the data and the weights, and complete ``request.cfg`` from them."""
@@ -108,8 +113,9 @@ def prepare(request: Request) -> Job:
 
     if request.eval_only and stored is not None:
         classes, ids = stored.DATASETS.CLASSES, stored.DATASETS.CATEGORY_IDS
-        kept = [k for k in _SET_BY_TRAINING_DATA if k not in request.explicit]
-        cfg.merge_from_list([x for key in kept for x in (key, flatten(stored)[key])])
+        for key, value in flatten(stored).items():
+            if key in _SET_BY_TRAINING_DATA and key not in request.explicit:
+                set_key(cfg, key, value, source)
     else:
         splits = list(unify(dict(enumerate([*trains, *job.tests.values()]))).values())
         classes, ids = splits[0].classes, category_ids(splits)

@@ -18,7 +18,7 @@ from ..logs import logging_to
 from ..report.analysis import write_analysis
 from ..report.page import write_report
 from ..speed.memory import keep_freed_memory
-from .hooks import Checkpoints, Progress, Scoring, as_weights
+from .hooks import Checkpoints, Progress, Scoring, as_scalars, as_weights
 from .job import Job, Request, prepare
 from .run_folder import RunFolder
 from .trainer import Trainer
@@ -86,9 +86,8 @@ def _train(job: Job, folder: RunFolder) -> dict[str, Any]:
     if results:
         metrics = next(iter(results.values()))
         scoring.keep_if_best(checkpoint, metrics)
-        scalars = {f"{t}/{k}": v for t, m in metrics.items() for k, v in m.items() if v == v}
         with open(folder.path / "metrics.json", "a") as file:
-            print(json.dumps({**scalars, "iteration": trainer.max_iter}), file=file)
+            print(json.dumps({**as_scalars(metrics), "iteration": trainer.max_iter}), file=file)
     return _finish(results, folder)
 
 

@@ -5,9 +5,11 @@ from bisect import bisect_right
 
 from detectron2.config import CfgNode
 
+from ..data.resize import round_up
+
 
 class Schedule:
-    def __init__(self, cfg: CfgNode, steps_per_epoch: int) -> None:
+    def __init__(self, cfg: CfgNode, steps_per_epoch: int, scored_images: int = 0) -> None:
         self.solver = solver = cfg.SOLVER
         steps = solver.MAX_ITER
         if solver.EPOCHS > 0:
@@ -22,7 +24,7 @@ class Schedule:
         self._alternation = diagonal.EPOCH_ITERS if diagonal.ALTERNATE else 0
         self.max_iter = steps
         if self._alternation:
-            self.max_iter += -(-steps // self._alternation) * self._alternation
+            self.max_iter += round_up(steps, self._alternation)
 
         self.mosaic_until = round(cfg.INPUT.MOSAIC_UNTIL * self.max_iter)
         self.checkpoint_period = solver.CHECKPOINT_PERIOD or min(
@@ -30,7 +32,9 @@ class Schedule:
         )
         self.eval_period = cfg.TEST.EVAL_PERIOD
         if self.eval_period < 0:
-            self.eval_period = max(-(-self.max_iter // 5), 200)
+            # Scoring an image can cost as much as training on it, as test images are often larger.
+            affordable = 4 * scored_images // solver.IMS_PER_BATCH
+            self.eval_period = max(-(-self.max_iter // 5), 200, affordable)
 
     def lr_factor(self, step: int) -> float:
         """The multiple of SOLVER.BASE_LR at ``step``, as Detectron2's schedulers give it."""

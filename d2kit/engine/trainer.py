@@ -43,7 +43,7 @@ class Trainer(TrainerBase):
         assert job.train is not None and job.plan is not None
         self.job, self.cfg = job, job.cfg
         self.device = torch.device(self.cfg.MODEL.DEVICE)
-        self.schedule = Schedule(self.cfg, job.plan.steps_per_epoch)
+        self.schedule = Schedule(self.cfg, job.plan.steps_per_epoch, len(job.watched or ()))
         self.max_iter = self.schedule.max_iter
         self.batches = TrainBatches(self.cfg, job.train, job.plan, self.schedule.mosaic_until)
 

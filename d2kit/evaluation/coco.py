@@ -17,7 +17,7 @@ from ..files import atomic_write
 from ..ops.masks import encode
 from . import submission
 from .results_file import with_original_ids
-from .scoring import Result, Scores, detection_limit, score
+from .scoring import Result, Scores, announce_limit, score
 
 
 def to_results(instances: Instances, image_id: Any) -> list[Result]:
@@ -62,9 +62,7 @@ class RecordsEvaluator(COCOEvaluator):
             self._write(self.folder)
         if not self.split.labelled:
             return
-        limit = detection_limit(self.split)
-        if limit != 100:
-            self._logger.info(f"Scoring up to {limit} detections an image, as the data is dense.")
+        limit = announce_limit(self.split)
         for task in ["bbox", "segm"] if self.masks and self.split.has_masks else ["bbox"]:
             self.scores[task] = score(self.split, self.results, task, limit)
             self._results[task] = self.scores[task].average_precision()

@@ -8,7 +8,7 @@ from ..data.folders import Folder
 from ..data.records import Split
 from ..errors import UserError
 from .results_file import read_results
-from .scoring import detection_limit, score
+from .scoring import announce_limit, score
 
 logger = logging.getLogger(__name__)
 
@@ -17,8 +17,7 @@ def score_file(data: Path, predictions: Path, name: str = "val") -> dict[str, di
     """AP and AR for each task that the results hold."""
     split = _truth(data, name)
     results = read_results(predictions, split)
-    if (limit := detection_limit(split)) != 100:
-        logger.info(f"Scoring up to {limit} detections an image, as the data is dense.")
+    limit = announce_limit(split)
     tasks = {"bbox": [r for r in results if "bbox" in r]}
     if masks := [r for r in results if "segmentation" in r]:
         if not split.has_masks and not tasks["bbox"]:

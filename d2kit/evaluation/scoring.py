@@ -1,5 +1,6 @@
 """COCO's metrics for a list of results. The matching itself is hotcoco's."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +14,20 @@ from ..data.records import Kind, Split
 # A COCO result in which "image_id" indexes a split's images and "category_id" its classes.
 Result = dict[str, Any]
 
+logger = logging.getLogger(__name__)
+
 
 def detection_limit(split: Split) -> int:
     """COCO's 100 an image; outside the benchmarks, more if some image has more objects."""
     most = int(split.counts.max(initial=0))
     return 100 if split.benchmark or most <= 100 else -(-3 * most // 200) * 100
+
+
+def announce_limit(split: Split) -> int:
+    """The :func:`detection_limit`, logged if it is not COCO's."""
+    if (limit := detection_limit(split)) != 100:
+        logger.info(f"Scoring up to {limit} detections an image, as the data is dense.")
+    return limit
 
 
 @dataclass

@@ -12,8 +12,8 @@ from ..files import atomic_write, csv_text
 from .scoring import Result
 
 
-def write_coco_zip(folder: Path, results_json: bytes, name: str = "d2kit") -> Path:
-    stem = f"detections_test-dev2017_{name}_results"
+def write_coco_zip(folder: Path, results_json: bytes) -> Path:
+    stem = "detections_test-dev2017_d2kit_results"
     path = folder / f"{stem}.zip"
     with atomic_write(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(f"{stem}.json", results_json)

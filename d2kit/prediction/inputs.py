@@ -39,7 +39,7 @@ def expand(inputs: Sequence[str], output: Path | None = None) -> tuple[list[Sour
         found = []
         for match in map(Path, [text] if literal else sorted(glob.glob(text, recursive=True))):
             if match.is_dir():
-                found += [f for f in list_files(match, known) if not _is_output(f, match, output)]
+                found += _without_output(list_files(match, known), match, output)
             elif literal or match.suffix.lower() in known:
                 found.append(match)
         for file in found:
@@ -49,13 +49,13 @@ def expand(inputs: Sequence[str], output: Path | None = None) -> tuple[list[Sour
     return _name(files), empty
 
 
-def _is_output(file: Path, searched: Path, output: Path | None) -> bool:
+def _without_output(files: list[Path], searched: Path, output: Path | None) -> list[Path]:
     if output is None or not (output / MARKER).exists():
-        return False
+        return files
     inside = os.path.abspath(output) + os.sep
-    return os.path.abspath(file).startswith(
-        inside
-    ) and not f"{os.path.abspath(searched)}{os.sep}".startswith(inside)
+    if f"{os.path.abspath(searched)}{os.sep}".startswith(inside):
+        return files
+    return [file for file in files if not os.path.abspath(file).startswith(inside)]
 
 
 def _name(files: dict[str, str]) -> list[Source]:

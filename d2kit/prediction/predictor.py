@@ -11,9 +11,9 @@ from detectron2.structures import Instances
 from PIL import Image
 
 from ..compat import quiet_dependencies
-from ..config import set_key
+from ..config import parse_opts, set_key
 from ..config.validation import choose_device
-from ..data.images import MAX_PIXELS, read_image, to_rgb
+from ..data.images import MAX_PIXELS, TOO_LARGE, read_image, to_rgb
 from ..errors import UserError
 from ..inference import Detector
 from ..ops.masks import paste
@@ -63,7 +63,7 @@ class Predictor:
         if weights.cfg is None:
             raise UserError(f"{weights.source}: was not trained by d2kit, so it holds no config")
         cfg = weights.cfg
-        for key, value in zip(opts[::2], opts[1::2], strict=True):
+        for key, value in parse_opts(opts).items():
             set_key(cfg, key, value, "opts")
         cfg.MODEL.DEVICE = choose_device(device)
         cfg.TEST.AMP = cfg.TEST.AMP and not fp32
@@ -114,5 +114,5 @@ def _rgb(image: Any) -> np.ndarray:
             f"An image array must be (H, W, 3) uint8 BGR, not {array.shape} {array.dtype}"
         )
     if array.shape[0] * array.shape[1] > MAX_PIXELS:
-        raise UserError(f"The image is over the limit of {MAX_PIXELS:,} pixels; tile or shrink it")
+        raise UserError(f"The image {TOO_LARGE}")
     return cv2.cvtColor(array, cv2.COLOR_BGR2RGB)

@@ -15,6 +15,7 @@ from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..config import flatten
 from ..ops import boxes as box_ops
 from ..ops.dispatch import constant
 from ..ops.pyramid import Pyramid
@@ -32,15 +33,8 @@ REQUIRED = {
 
 def unmet(cfg: CfgNode, required: Mapping[str, object]) -> list[str]:
     """Those of the ``required`` settings that ``cfg`` has otherwise."""
-    faults = []
-    for key, wanted in required.items():
-        *parents, name = key.split(".")
-        node = cfg
-        for parent in parents:
-            node = node[parent]
-        if node.get(name, wanted) != wanted:
-            faults.append(f"{key} {wanted}")
-    return faults
+    values = flatten(cfg)
+    return [f"{k} {wanted}" for k, wanted in required.items() if values.get(k, wanted) != wanted]
 
 
 @PROPOSAL_GENERATOR_REGISTRY.register()

@@ -14,8 +14,7 @@ from typing import Any
 
 from detectron2.config import CfgNode
 
-from ..config import find_config, flatten, get_cfg, load_config
-from ..errors import UserError
+from ..config import find_config, flatten, get_cfg, load_config, parse_opts
 from ..files import read_text
 from ..report.stored import StoredRun, read_run
 from .manifest import Row, Table
@@ -93,9 +92,7 @@ def plan(table: Table, row: Row, options: Options) -> list[Run]:
     """A folder is named by what is trained: tables share runs, and never find a stale one."""
     if not row.config:
         return []
-    if len(options.opts) % 2:
-        raise UserError(f"Options come as KEY VALUE pairs, but these are {list(options.opts)}")
-    given = dict(zip(options.opts[::2], options.opts[1::2], strict=True))
+    given = parse_opts(options.opts)
     if steps := given.pop("SOLVER.MAX_ITER", None):
         # The same schedule in fewer steps: its drops of the rate move with it.
         given |= {"SOLVER.EPOCHS": 1, "SOLVER.ITER_RANGE": f"[{steps},{steps}]"}

@@ -11,7 +11,7 @@ import numpy as np
 import yaml
 
 from ...errors import UserError
-from ...files import read_bytes, read_text
+from ...files import parse_yaml, read_bytes, read_text
 from ..cleaning import RawSplit, class_name
 from ..images import list_files, probe_all
 from ..records import Problem
@@ -65,11 +65,8 @@ def _read_description(file: Path) -> dict[str, Any]:
     text = read_text(file)
     if file.suffix == ".txt":
         return {"names": text.strip().splitlines()}
-    try:
-        # Every value stays text: a class called "no" or "007" keeps its name.
-        spec = yaml.load(text, yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        raise UserError(f"{file}: is not valid YAML ({' '.join(str(error).split())})") from None
+    # Every value stays text: a class called "no" or "007" keeps its name.
+    spec = parse_yaml(text, file, yaml.BaseLoader)
     if not isinstance(spec, dict):
         raise UserError(f"{file}: must hold the keys 'names', 'train' and 'val'")
     return spec

@@ -306,3 +306,9 @@ def test_dense_data_raises_the_models_limit():
     data = write_dataset("data", "coco", {"a.jpg": [("cat", BOX)] * 200})
     opts = {key: value for key, value in TINY.items() if key != "TEST.DETECTIONS_PER_IMAGE"}
     assert prepare(make_request(APN, data, pairs(opts))).cfg.TEST.DETECTIONS_PER_IMAGE == 300
+
+
+@pytest.mark.parametrize(("scored_images", "period"), [(13, 400), (1000, 2000)])
+def test_a_large_validation_split_is_scored_less_often(scored_images, period):
+    cfg = load_config(APN, ["SOLVER.MAX_ITER", 2000, "SOLVER.IMS_PER_BATCH", 2])
+    assert Schedule(cfg, 1250, scored_images).eval_period == period

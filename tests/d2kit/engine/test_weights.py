@@ -129,6 +129,18 @@ def test_a_zoo_style_fpn_starts_apn_with_the_same_detections(shapes, capsys):
     )
 
 
+@pytest.mark.parametrize("neck", ["build_resnet_fpn_backbone", "build_resnet_apn_backbone"])
+def test_pixel_statistics_in_an_old_checkpoint_must_be_the_configs(neck):
+    source = build_model(load_config(APN, ["MODEL.BACKBONE.NAME", "build_resnet_fpn_backbone"]))
+    model = build_model(load_config(APN, ["MODEL.BACKBONE.NAME", neck]))
+    state = source.state_dict() | {"pixel_mean": source.pixel_mean, "pixel_std": source.pixel_std}
+    load_weights(model, Weights("old.pth", state), fine_tune=False)
+    assert torch.equal(model.backbone.fpn_output2.weight, source.backbone.fpn_output2.weight)
+    state["pixel_std"] = torch.ones(3, 1, 1)
+    with pytest.raises(UserError, match=r"old.pth: The weights need MODEL.PIXEL_STD \[1.0, 1.0"):
+        load_weights(model, Weights("old.pth", state), fine_tune=False)
+
+
 def test_scoring_refuses_no_weights_and_other_weights(shapes, capsys):
     assert train(DIAGNET, shapes, "run") == 0
     cats = write_dataset("cats", "coco")
