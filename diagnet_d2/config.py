@@ -52,6 +52,10 @@ def add_diagnet_config(cfg: CfgNode) -> None:
     head.BOX_DIM = 64
     head.CLS_DIM = 256
     head.NUM_BINS = 16
+    # Anchor-free head: the weight of its class loss, and the scale at which each branch's last
+    # norm starts. AdamW moves a weight by about the rate a step, so a gain speeds up the logits.
+    head.CLS_WEIGHT = 0.5
+    head.GAIN = 1.0
     # Fully connected head: cells along a side, boxes in a cell, hidden width.
     head.FC_GRID = 7
     head.FC_BOXES = 2

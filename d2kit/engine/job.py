@@ -250,7 +250,8 @@ def _check_resume(cfg: CfgNode, stored: CfgNode | None, source: str) -> None:
         if key.startswith(_FIXED_ON_RESUME) and not key.endswith(_FREE_ON_RESUME):
             raise UserError(
                 f"{key} is {value}, but {source} was trained with {before[key]}, and a resumed run "
-                "cannot change it. Restore it, or fine-tune with MODEL.WEIGHTS in a new OUTPUT_DIR."
+                "cannot change it. Give the run's own config.yaml as --config-file, or fine-tune "
+                "with MODEL.WEIGHTS in a new OUTPUT_DIR."
             )
         logger.info(f"{key} changes from {before[key]} to {value} for the rest of the run.")
 

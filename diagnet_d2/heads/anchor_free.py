@@ -40,13 +40,16 @@ def ciou_loss(boxes: Tensor, targets: Tensor) -> Tensor:
     return 1 - iou + distance + trade_off * aspect
 
 
-def _branch(in_channels: int, width: int, out_channels: int, bias: Tensor) -> nn.Sequential:
+def _branch(
+    in_channels: int, width: int, out_channels: int, bias: Tensor, gain: float
+) -> nn.Sequential:
     convs = [
         Conv2d(c, width, 3, padding=1, bias=False, norm=nn.BatchNorm2d(width), activation=nn.SiLU())
         for c in (in_channels, width)
     ]
     predictor = nn.Conv2d(width, out_channels, 1)
-    nn.init.normal_(predictor.weight, std=0.01)
+    nn.init.constant_(convs[-1].norm.weight, gain)
+    nn.init.normal_(predictor.weight, std=0.01 / gain)
     predictor.bias = nn.Parameter(bias)
     return nn.Sequential(*convs, predictor)
 
@@ -65,18 +68,33 @@ class AnchorFreeHead(nn.Module):
         box_dim: int = 64,
         cls_dim: int = 256,
         num_bins: int = 16,
+        cls_weight: float = 0.5,
+        gain: float = 1.0,
     ) -> None:
+        """
+        Args:
+            cls_weight: multiplies the class loss; the box losses have 7.5 and 1.5.
+            gain: each predictor's inputs start this many times larger, and its weights as many
+                times smaller. The first outputs are alike, but a step of AdamW moves them further.
+        """
         super().__init__()
+        if gain <= 0:
+            raise ValueError(f"MODEL.DIAGNET.HEAD.GAIN must be positive, not {gain}")
+        if cls_weight <= 0:
+            raise ValueError(f"MODEL.DIAGNET.HEAD.CLS_WEIGHT must be positive, not {cls_weight}")
+        self.cls_weight = cls_weight
         self.strides = [shape.stride for shape in input_shape]
         self.num_bins = num_bins
         # Boxes start a few cells wide, so that small objects overlap them from the first step.
         side_prior = (-0.4 * torch.arange(num_bins)).repeat(4)
         self.box_branches = nn.ModuleList(
-            _branch(s.channels, box_dim, 4 * num_bins, side_prior.clone()) for s in input_shape
+            _branch(s.channels, box_dim, 4 * num_bins, side_prior.clone(), gain)
+            for s in input_shape
         )
         class_prior = torch.full((num_classes,), math.log(0.005 / num_classes))
         self.cls_branches = nn.ModuleList(
-            _branch(s.channels, cls_dim, num_classes, class_prior.clone()) for s in input_shape
+            _branch(s.channels, cls_dim, num_classes, class_prior.clone(), gain)
+            for s in input_shape
         )
 
     @classmethod
@@ -88,6 +106,8 @@ class AnchorFreeHead(nn.Module):
             "box_dim": head.BOX_DIM,
             "cls_dim": head.CLS_DIM,
             "num_bins": head.NUM_BINS,
+            "cls_weight": head.CLS_WEIGHT,
+            "gain": head.GAIN,
         }
 
     def forward(self, features: list[Tensor], size: tuple[int, int]) -> DenseOutputs:
@@ -139,7 +159,7 @@ class AnchorFreeHead(nn.Module):
         dfl = -(two_hot * outputs.sides.log_softmax(3)).sum(3).mean(2)
         bce = F.binary_cross_entropy_with_logits(outputs.logits, soft, reduction="sum")
         return {
-            "loss_cls": 0.5 * bce / normalizer,
+            "loss_cls": self.cls_weight * bce / normalizer,
             "loss_box_reg": 7.5 * (ciou_loss(boxes, targets) * weight).sum() / normalizer,
             "loss_dfl": 1.5 * (dfl * weight).sum() / normalizer,
         }

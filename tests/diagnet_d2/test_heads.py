@@ -76,6 +76,34 @@ def test_distribution_focal_loss_is_two_cross_entropies():
     torch.testing.assert_close(head.losses(outputs, box, label)["loss_dfl"], expected)
 
 
+def first_step(**settings):
+    """A head's first losses and logits, and how far one step of AdamW moves the logits."""
+    torch.manual_seed(0)
+    head = AnchorFreeHead(input_shape=[ShapeSpec(8, stride=8)], num_classes=3, **settings)
+    features, box = [torch.randn(1, 8, 8, 8)], torch.tensor([[[9.0, 13, 50, 41]]])
+    before = head(features, (64, 64))
+    losses = head.losses(before, box, torch.tensor([[1]]))
+    sum(losses.values()).backward()
+    torch.optim.AdamW(head.parameters(), 1e-3).step()
+    return losses, before.logits, (head(features, (64, 64)).logits - before.logits).abs().mean()
+
+
+def test_gain_starts_alike_and_learns_faster():
+    (_, plain, slow), (_, gained, fast) = first_step(), first_step(gain=10)
+    assert (plain - gained).abs().mean() < 0.05 and fast > 5 * slow
+
+
+def test_the_class_weight_scales_the_class_loss_alone():
+    plain, weighted = first_step()[0], first_step(cls_weight=2)[0]
+    torch.testing.assert_close(weighted, plain | {"loss_cls": 4 * plain["loss_cls"]})
+
+
+@pytest.mark.parametrize("name", ["gain", "cls_weight"])
+def test_a_head_that_could_not_learn_is_refused(name):
+    with pytest.raises(ValueError, match=f"HEAD.{name.upper()} must be positive"):
+        first_step(**{name: 0})
+
+
 def test_an_object_between_points_is_still_assigned():
     head = AnchorFreeHead(input_shape=[ShapeSpec(4, stride=8)], num_classes=1, box_dim=8, cls_dim=8)
     outputs = head([torch.randn(1, 4, 8, 8)], (64, 64))
