@@ -20,6 +20,10 @@ rows:
       MODEL.DIAGNET.BOTTOM_UP: build_resnet_backbone
       MODEL.DIAGNET.IN_FEATURES: [res3, res4, res5]
       MODEL.DIAGNET.OUT_CHANNELS: 256
+  - name: dense-apn
+    config: diagnet/recommended_R_50.yaml
+    opts: {INPUT.LETTERBOX: 320, SOLVER.EPOCHS: 10, MODEL.BACKBONE.NAME: build_resnet_apn_backbone}
+    versus: dense-fpn
   - name: dense-diagnet
     config: diagnet/recommended_R_50.yaml
     opts: {INPUT.LETTERBOX: 320, SOLVER.EPOCHS: 10, MODEL.DIAGNET.GRIDS: [20, 20, 10]}
@@ -33,3 +37,7 @@ rows:
       MODEL.DIAGNET.DIAGONAL.WEIGHT: 0.5
     versus: dense-diagnet
   - {name: recommended, config: diagnet/recommended_R_50.yaml}
+  - name: recommended-gain
+    config: diagnet/recommended_R_50.yaml
+    opts: {MODEL.DIAGNET.HEAD.GAIN: 10, MODEL.DIAGNET.HEAD.CLS_WEIGHT: 2}
+    versus: recommended
