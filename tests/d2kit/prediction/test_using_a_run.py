@@ -186,7 +186,8 @@ def test_the_report_is_whole_and_self_contained(run):
 def test_names_stay_text_and_runs_compare():
     name = '<script>alert("$\\x$")</script>'
     write_dataset("data", "coco", {"<img src=x>.jpg": [(name, BOX)]}, (name,))
-    assert train(DIAGNET, "data", "a", MODEL__DIAGNET__HEAD__SCORE_THRESH_TEST=1) == 0
+    nothing_found = {"MODEL__DIAGNET__HEAD__SCORE_THRESH_TEST": 1}
+    assert train(DIAGNET, "data", "a", SOLVER__BASE_LR=0.002, **nothing_found) == 0
     assert train(DIAGNET, "data", "b", SOLVER__BASE_LR=0.007) == 0
     shutil.rmtree("data")
     assert main(["report", "a", "b"]) == 0
