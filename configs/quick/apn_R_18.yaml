@@ -1,4 +1,4 @@
-# Boxes, and masks if the data has them, in minutes, on a CPU.
+# Boxes, and masks if the data has them, in minutes, on a CPU. It suits a few classes.
 _BASE_: [../apn/mask_rcnn_R_50_APN_1x.yaml, ../recipes/adamw.yaml]
 MODEL:
   WEIGHTS: timm://resnet18.a1_in1k

@@ -32,14 +32,6 @@ rows:
         SOLVER.BASE_LR: 0.0005
         SOLVER.BACKBONE_LR_FACTOR: 0.2
       MODEL.BACKBONE.NAME: build_plain_fpn_backbone
-  - name: dense-apn
-    config: quick/diagnet_R_18.yaml
-    opts:
-      <<: *dense
-      MODEL.FPN.IN_FEATURES: [res3, res4, res5]
-      MODEL.FPN.OUT_CHANNELS: 128
-      MODEL.BACKBONE.NAME: build_resnet_apn_backbone
-    versus: dense-fpn
   - name: dense-diagnet
     config: quick/diagnet_R_18.yaml
     opts:
