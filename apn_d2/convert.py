@@ -36,7 +36,7 @@ def without_old_buffers(state: Mapping[str, Any], model: nn.Module) -> dict[str,
     for key in ("pixel_mean", "pixel_std"):
         if key in tensors:
             stored, own = tensors.pop(key).flatten().float().cpu(), model.get_buffer(key).flatten()
-            if stored.shape != own.shape or not torch.allclose(stored, own.float().cpu(), 1e-3):
+            if stored.shape != own.shape or not torch.allclose(stored, own.float().cpu()):
                 values = [round(value, 3) for value in stored.tolist()]
                 raise ValueError(f"The weights need MODEL.{key.upper()} {values}")
     return tensors

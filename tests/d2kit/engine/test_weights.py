@@ -139,6 +139,9 @@ def test_pixel_statistics_in_an_old_checkpoint_must_be_the_configs(neck):
     state["pixel_std"] = torch.ones(3, 1, 1)
     with pytest.raises(UserError, match=r"old.pth: The weights need MODEL.PIXEL_STD \[1.0, 1.0"):
         load_weights(model, Weights("old.pth", state), fine_tune=False)
+    state["pixel_std"] = source.pixel_std * 1.0005
+    with pytest.raises(UserError, match="PIXEL_STD"):
+        load_weights(model, Weights("old.pth", state), fine_tune=False)
 
 
 def test_scoring_refuses_no_weights_and_other_weights(shapes, capsys):
