@@ -100,8 +100,9 @@ def load_config(name: str | Path, opts: Sequence[Any] = ()) -> CfgNode:
             merged.pop("DATASETS.PATH", None)
         merged |= {key: (source, value) for key, value in values.items()}
     cfg = get_cfg()
+    known = flatten(cfg)
     for key, (source, value) in merged.items():
-        if key not in UPSTREAM_KEYS or key in flatten(cfg) or source == "command line":
+        if key not in UPSTREAM_KEYS or key in known or source == "command line":
             set_key(cfg, key, value, source)
     return cfg
 

@@ -18,6 +18,7 @@ from ..errors import UserError
 from ..evaluation.scoring import detection_limit
 from ..files import read_json
 from ..weights import Weights, adopt_settings, read_weights
+from .agreement import check_resume, check_scoring
 from .run_folder import RunFolder
 
 # A benchmark's step count on other data is cut to this many epochs.
@@ -28,15 +29,6 @@ _SET_BY_TRAINING_DATA = (
     "MODEL.RPN.POST_NMS_TOPK_TEST",
     "TEST.DETECTIONS_PER_IMAGE",
 )
-# A resumed run may change any other key, and these under MODEL.
-_FIXED_ON_RESUME = (
-    "MODEL.",
-    "SOLVER.OPTIMIZER",
-    "SOLVER.IMS_PER_BATCH",
-    "DATASETS.CLASSES",
-    "SEED",
-)
-_FREE_ON_RESUME = (".DEVICE", ".WEIGHTS", ".WEIGHTS_CONFIG", ".PRETRAINED", "_TEST")
 
 logger = logging.getLogger(__name__)
 
@@ -112,6 +104,7 @@ def prepare(request: Request) -> Job:
         _unfreeze_for_scratch(request)
 
     if request.eval_only and stored is not None:
+        check_scoring(cfg, stored, source)
         classes, ids = stored.DATASETS.CLASSES, stored.DATASETS.CATEGORY_IDS
         for key, value in flatten(stored).items():
             if key in _SET_BY_TRAINING_DATA and key not in request.explicit:
@@ -125,7 +118,7 @@ def prepare(request: Request) -> Job:
         _fit_to_training_data(request, job, concatenate([s.with_classes(classes) for s in trains]))
     _raise_detection_limits(request, [*trains, *job.tests.values()])
     if job.resumed:
-        _check_resume(cfg, stored, source)
+        check_resume(cfg, stored, source)
     return job
 
 
@@ -236,25 +229,3 @@ def _raise_detection_limits(request: Request, splits: list[Split]) -> None:
             logger.info(f"The data is dense: keeping up to {limit} detections an image.")
         for key in ("PRE_NMS_TOPK_TEST", "POST_NMS_TOPK_TEST"):
             cfg.MODEL.RPN[key] = max(cfg.MODEL.RPN[key], 3 * limit)
-
-
-def _check_resume(cfg: CfgNode, stored: CfgNode | None, source: str) -> None:
-    if stored is None:
-        raise UserError(
-            f"{source} is not d2kit's. Start from it with MODEL.WEIGHTS in a new folder."
-        )
-    before = flatten(stored)
-    for key, value in flatten(cfg).items():
-        if _listed(before[key]) == _listed(value) or key == "OUTPUT_DIR":
-            continue
-        if key.startswith(_FIXED_ON_RESUME) and not key.endswith(_FREE_ON_RESUME):
-            raise UserError(
-                f"{key} is {value}, but {source} was trained with {before[key]}, and a resumed run "
-                "cannot change it. Give the run's own config.yaml as --config-file, or fine-tune "
-                "with MODEL.WEIGHTS in a new OUTPUT_DIR."
-            )
-        logger.info(f"{key} changes from {before[key]} to {value} for the rest of the run.")
-
-
-def _listed(value: object) -> object:
-    return [_listed(v) for v in value] if isinstance(value, list | tuple) else value

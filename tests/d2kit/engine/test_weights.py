@@ -176,3 +176,18 @@ def test_a_moved_run_is_scored_by_its_own_config(shapes):
     Path("moved/results.json").unlink()
     assert main(["train", "--config-file", "moved/config.yaml", "--eval-only"]) == 0
     assert load("moved/results.json") == results
+
+
+def test_scoring_refuses_other_anchors_and_box_scales_and_fine_tuning_takes_them(shapes, capsys):
+    assert train(APN, shapes, "run") == 0
+    results = Path("run/results.json").read_bytes()
+    changes = {
+        "MODEL.ANCHOR_GENERATOR.SIZES": [[8], [16], [32], [64], [128]],
+        "MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS": [1.0] * 4,
+        "MODEL.ROI_HEADS.IN_FEATURES": ["p3", "p4"],
+    }
+    for key, value in changes.items():
+        assert train(APN, shapes, "run", "--eval-only", **{key: value}) == 2
+        assert f"was trained with {key}" in capsys.readouterr().err
+        assert Path("run/results.json").read_bytes() == results
+    assert train(APN, shapes, "tuned", MODEL__WEIGHTS="run", **changes) == 0
