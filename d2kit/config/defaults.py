@@ -58,8 +58,8 @@ def add_d2kit_config(cfg: CfgNode) -> None:
     # bfloat16 where the device has it, for training and for testing.
     cfg.SOLVER.AMP.ENABLED = True
     cfg.TEST.AMP = True
-    # -1 is a fifth of the run, but at least 200 steps, and 4 training images for each one that is
-    # scored. 0 scores only at the end.
+    # -1 divides the run into up to five equal parts, each of at least 200 steps and of 4 training
+    # images for each one that is scored. 0 scores only at the end.
     cfg.TEST.EVAL_PERIOD = -1
 
     cfg.SPEED = CfgNode()

@@ -34,7 +34,8 @@ class Schedule:
         if self.eval_period < 0:
             # Scoring an image can cost as much as training on it, as test images are often larger.
             affordable = 4 * scored_images // solver.IMS_PER_BATCH
-            self.eval_period = max(-(-self.max_iter // 5), 200, affordable)
+            times = max(min(self.max_iter // max(affordable, 200), 5), 1)
+            self.eval_period = math.ceil(self.max_iter / times)
 
     def lr_factor(self, step: int) -> float:
         """The multiple of SOLVER.BASE_LR at ``step``, as Detectron2's schedulers give it."""

@@ -308,7 +308,7 @@ def test_dense_data_raises_the_models_limit():
     assert prepare(make_request(APN, data, pairs(opts))).cfg.TEST.DETECTIONS_PER_IMAGE == 300
 
 
-@pytest.mark.parametrize(("scored_images", "period"), [(13, 400), (1000, 2000)])
+@pytest.mark.parametrize(("scored_images", "period"), [(13, 500), (400, 834), (1000, 2500)])
 def test_a_large_validation_split_is_scored_less_often(scored_images, period):
-    cfg = load_config(APN, ["SOLVER.MAX_ITER", 2000, "SOLVER.IMS_PER_BATCH", 2])
+    cfg = load_config(APN, ["SOLVER.MAX_ITER", 2500, "SOLVER.IMS_PER_BATCH", 2])
     assert Schedule(cfg, 1250, scored_images).eval_period == period
