@@ -25,6 +25,7 @@ _PERIOD = 5
 
 def _train(scratch: Path, name: str, *opts: object) -> subprocess.Popen:
     small = ["INPUT.LETTERBOX", 64, "SOLVER.IMS_PER_BATCH", 2, "MODEL.DIAGNET.GRIDS", [4, 4, 2]]
+    small += ["INPUT.TEST_ZOOM", 1]
     command = ["-m", "d2kit", "train", "--config-file", "quick/diagnet_R_18.yaml", "--resume"]
     command += map(str, ["--data", scratch / "shapes", "OUTPUT_DIR", scratch / name, *small, *opts])
     return subprocess.Popen(

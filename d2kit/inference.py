@@ -12,7 +12,7 @@ from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
 from .data.loader import Batch, stack_images
-from .data.resize import fitted_size, resize, round_up, test_limits
+from .data.resize import fitted_size, resize, round_up, test_limits, test_square
 from .modeling import PaddedModel, build_model
 from .ops.boxes import clip
 from .ops.dispatch import has_kernels
@@ -62,7 +62,7 @@ class Detector:
 
     def __init__(self, cfg: CfgNode, weights: Weights) -> None:
         self.cfg, self.device = cfg, torch.device(cfg.MODEL.DEVICE)
-        self.preprocess = Preprocessor(test_limits(cfg), cfg.INPUT.LETTERBOX)
+        self.preprocess = Preprocessor(test_limits(cfg), test_square(cfg))
         # Images of other sizes rarely share a batch, and a graph makes one at a time as fast.
         self.batch_size = (16 if self.device.type == "cuda" else 4) if cfg.INPUT.LETTERBOX else 1
 

@@ -1,32 +1,39 @@
-# Boxes, and masks if the data has them, in minutes, on a CPU. It suits a few classes.
+# Boxes, and masks if the data has them, in minutes, on a CPU.
 _BASE_: [../apn/mask_rcnn_R_50_APN_1x.yaml, ../recipes/adamw.yaml]
 MODEL:
   WEIGHTS: timm://resnet18.a1_in1k
   RESNETS: {DEPTH: 18, RES2_OUT_CHANNELS: 64}
-  FPN: {OUT_CHANNELS: 64}
+  FPN: {OUT_CHANNELS: 96}
   ANCHOR_GENERATOR:
     SIZES: [[16], [32], [64], [128], [256]]
   RPN:
+    BATCH_SIZE_PER_IMAGE: 128
     PRE_NMS_TOPK_TRAIN: 400
     PRE_NMS_TOPK_TEST: 400
     POST_NMS_TOPK_TRAIN: 300
-    POST_NMS_TOPK_TEST: 300
-  ROI_HEADS: {BATCH_SIZE_PER_IMAGE: 128}
-  ROI_BOX_HEAD: {FC_DIM: 512}
+    POST_NMS_TOPK_TEST: 150
+  ROI_HEADS: {BATCH_SIZE_PER_IMAGE: 64}
+  ROI_BOX_HEAD: {FC_DIM: 512, CLS_AGNOSTIC_BBOX_REG: true, BBOX_REG_LOSS_WEIGHT: 2.0}
   ROI_MASK_HEAD: {NUM_CONV: 3, CONV_DIM: 64}
 DATASETS:
   TRAIN: []
   TEST: []
 INPUT:
-  MIN_SIZE_TRAIN: [320, 384, 448, 512, 576, 640]
-  MAX_SIZE_TRAIN: 1024
-  MIN_SIZE_TEST: 704
-  MAX_SIZE_TEST: 1056
-  HSV: [0.1, 0.5, 0.4]
+  LETTERBOX: 320
+  TEST_ZOOM: 0
+  MOSAIC: 0.5
+  SCALE: 0.5
+  SHIFT: 0.1
+  HSV: [0.015, 0.4, 0.3]
+  # In place of the letterbox, if a later file or the command line gives one of these.
+  MIN_SIZE_TRAIN: [192, 256, 320, 384, 448]
+  MAX_SIZE_TRAIN: 672
+  MIN_SIZE_TEST: 480
+  MAX_SIZE_TEST: 704
 SOLVER:
-  IMS_PER_BATCH: 2
-  BASE_LR: 0.001
-  BACKBONE_LR_FACTOR: 0.2
+  IMS_PER_BATCH: 4
+  BASE_LR: 0.0007
+  BACKBONE_LR_FACTOR: 0.1
   EPOCHS: 25
-  ITER_RANGE: [800, 2000]
+  ITER_RANGE: [800, 2400]
 TEST: {AMP: false}

@@ -7,6 +7,7 @@ opts:
   DATASETS.TRAIN: [voc_2007_train]
   DATASETS.TEST: [voc_2007_val]
   INPUT.LETTERBOX: 256
+  INPUT.TEST_ZOOM: 1
   INPUT.MOSAIC: 0
   INPUT.SCALE: 0.3
   INPUT.SHIFT: 0.1
@@ -17,12 +18,13 @@ opts:
   TEST.EVAL_PERIOD: 0
   MODEL.RPN.BATCH_SIZE_PER_IMAGE: 128
   MODEL.RPN.POST_NMS_TOPK_TEST: 150
-  MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE: 64
 rows:
   - name: rcnn-fpn
-    config: quick/apn_R_18.yaml
-    opts: {MODEL.BACKBONE.NAME: build_resnet_fpn_backbone}
-  - {name: rcnn-apn, config: quick/apn_R_18.yaml, versus: rcnn-fpn}
+    config: baselines/faster_rcnn_R_18_FPN_small.yaml
+  - name: rcnn-apn
+    config: baselines/faster_rcnn_R_18_FPN_small.yaml
+    opts: {MODEL.BACKBONE.NAME: build_resnet_apn_backbone}
+    versus: rcnn-fpn
   - name: dense-fpn
     config: quick/diagnet_R_18.yaml
     opts:

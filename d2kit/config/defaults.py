@@ -18,6 +18,8 @@ def add_d2kit_config(cfg: CfgNode) -> None:
 
     # Fit every image into a square of this side. 0 resizes by MIN_SIZE and MAX_SIZE.
     cfg.INPUT.LETTERBOX = 0
+    # With LETTERBOX: test at this multiple of its side. 0 chooses by the size of the objects.
+    cfg.INPUT.TEST_ZOOM = 1.0
     # With LETTERBOX: the chance of a mosaic, and the share of the run that has mosaics.
     cfg.INPUT.MOSAIC = 0.0
     cfg.INPUT.MOSAIC_UNTIL = 0.9

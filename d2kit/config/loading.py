@@ -14,6 +14,8 @@ from ..errors import UserError, nearest
 from ..files import parse_yaml, read_text
 from .defaults import get_cfg
 
+_SIZES = ("INPUT.MIN_SIZE", "INPUT.MAX_SIZE", "INPUT.LETTERBOX")
+
 
 def packaged_configs() -> Path:
     """configs/: inside the package once installed, beside it in a checkout."""
@@ -96,6 +98,12 @@ def load_config(name: str | Path, opts: Sequence[Any] = ()) -> CfgNode:
         if "SOLVER.MAX_ITER" in values or "SOLVER.EPOCHS" in values:
             merged.pop("SOLVER.EPOCHS", None)
             merged.pop("SOLVER.ITER_RANGE", None)
+        # Detectron2's own sizes, given later, replace a letterbox. DiagNet keeps its square.
+        resizes = any(key.startswith(_SIZES) for key in values)
+        square = str(values.get("INPUT.LETTERBOX", 0)) != "0"
+        if resizes and not square and "DiagNet" not in merged.get("MODEL.META_ARCHITECTURE", ()):
+            for name in ("LETTERBOX", "TEST_ZOOM", "MOSAIC", "SCALE", "SHIFT"):
+                merged.pop(f"INPUT.{name}", None)
         if "DATASETS.TRAIN" in values:
             merged.pop("DATASETS.PATH", None)
         merged |= {key: (source, value) for key, value in values.items()}

@@ -59,6 +59,10 @@ def validate(cfg: CfgNode) -> None:
             raise UserError(f"{key} must be {length} numbers, not {values[key]}")
     if cfg.INPUT.LETTERBOX < 0 or cfg.INPUT.LETTERBOX % 32:
         raise UserError(f"INPUT.LETTERBOX must be a multiple of 32, not {cfg.INPUT.LETTERBOX}")
+    if not 0 <= cfg.INPUT.TEST_ZOOM <= 8:
+        raise UserError(f"INPUT.TEST_ZOOM must be from 0 to 8, not {cfg.INPUT.TEST_ZOOM}")
+    if not cfg.INPUT.LETTERBOX and cfg.INPUT.TEST_ZOOM not in (0, 1):
+        raise UserError("INPUT.TEST_ZOOM needs INPUT.LETTERBOX; without it, set MIN_SIZE_TEST")
     if not cfg.INPUT.LETTERBOX and (cfg.INPUT.MOSAIC or cfg.INPUT.SCALE or cfg.INPUT.SHIFT):
         raise UserError("INPUT.MOSAIC, SCALE and SHIFT need INPUT.LETTERBOX")
 

@@ -1,15 +1,22 @@
 """The size that a model sees an image at, for training, scoring and prediction alike."""
 
+import math
+
 import numpy as np
 import torch
 from detectron2.config import CfgNode
 from torch.nn import functional as F
 
 
+def test_square(cfg: CfgNode) -> int:
+    """The side of the letterbox in testing; 0 if there is none."""
+    return round_up(math.ceil(cfg.INPUT.LETTERBOX * (cfg.INPUT.TEST_ZOOM or 1)), 32)
+
+
 def test_limits(cfg: CfgNode) -> tuple[int, int]:
     """The largest short side and the largest long side of a test image; 0 keeps its size."""
-    if cfg.INPUT.LETTERBOX:
-        return cfg.INPUT.LETTERBOX, cfg.INPUT.LETTERBOX
+    if side := test_square(cfg):
+        return side, side
     return cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST
 
 

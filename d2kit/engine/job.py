@@ -13,7 +13,9 @@ from ..config import flatten, set_key
 from ..data import catalog
 from ..data.folders import Folder
 from ..data.records import Split, category_ids, concatenate, unify
+from ..data.resize import test_square
 from ..data.sampler import BatchPlan
+from ..data.zoom import choose_test_zoom
 from ..errors import UserError
 from ..evaluation.scoring import detection_limit
 from ..files import read_json
@@ -117,6 +119,7 @@ def prepare(request: Request) -> Job:
     if trains:
         _fit_to_training_data(request, job, concatenate([s.with_classes(classes) for s in trains]))
     _raise_detection_limits(request, [*trains, *job.tests.values()])
+    _choose_test_zoom(request, job, [job.watched] if job.watched else trains)
     if job.resumed:
         check_resume(cfg, stored, source)
     return job
@@ -229,3 +232,19 @@ def _raise_detection_limits(request: Request, splits: list[Split]) -> None:
             logger.info(f"The data is dense: keeping up to {limit} detections an image.")
         for key in ("PRE_NMS_TOPK_TEST", "POST_NMS_TOPK_TEST"):
             cfg.MODEL.RPN[key] = max(cfg.MODEL.RPN[key], 3 * limit)
+
+
+def _choose_test_zoom(request: Request, job: Job, splits: list[Split]) -> None:
+    """A run chooses once, and keeps its choice when it is resumed or scored."""
+    settings, stored = request.cfg.INPUT, job.weights and job.weights.cfg
+    if settings.TEST_ZOOM or not settings.LETTERBOX:
+        return
+    if stored and (request.eval_only or job.resumed) and "INPUT.TEST_ZOOM" not in request.explicit:
+        settings.TEST_ZOOM = stored.INPUT.TEST_ZOOM
+        return
+    settings.TEST_ZOOM = choose_test_zoom(splits, settings.LETTERBOX)
+    if settings.TEST_ZOOM > 1:
+        logger.info(
+            f"The data has small objects: scoring and predicting at {test_square(request.cfg)} px. "
+            "INPUT.TEST_ZOOM 1 is faster."
+        )

@@ -8,7 +8,7 @@ import torch
 import yaml
 from detectron2.config import get_cfg as stock_cfg
 from detectron2.utils.events import EventStorage
-from helpers import DIAGNET, ROOT, TINY, pairs, train
+from helpers import APN, DIAGNET, ROOT, TINY, pairs, train
 
 from d2kit.config import flatten, get_cfg, load_config, packaged_configs, parse_config
 from d2kit.data.synthetic import scene
@@ -109,6 +109,7 @@ def test_a_faulty_file_is_explained(text, message):
         ({"INPUT__HSV": "[a,b,c]"}, "INPUT.HSV must be a list of numbers"),
         ({"INPUT__HSV": "[1, 2"}, "INPUT.HSV: is not valid YAML"),
         ({"INPUT__LETTERBOX": 100}, "multiple of 32"),
+        ({"INPUT__TEST_ZOOM": 640}, "INPUT.TEST_ZOOM must be from 0 to 8"),
     ],
 )
 def test_a_mistake_is_answered_before_any_work(opts, message, capsys):
@@ -130,6 +131,20 @@ def test_values_as_people_write_them():
         False,
     )
     assert (cfg.SOLVER.MAX_ITER, cfg.SOLVER.EPOCHS) == (9, 0)
+
+
+@pytest.mark.parametrize(
+    ("config", "opts", "side"),
+    [
+        (APN, ["INPUT.MIN_SIZE_TEST", "800"], 0),
+        (APN, ["INPUT.LETTERBOX", "0"], 0),
+        (APN, ["INPUT.MIN_SIZE_TEST", "800", "INPUT.LETTERBOX", "96"], 96),
+        (DIAGNET, ["INPUT.MIN_SIZE_TEST", "800"], 320),
+    ],
+)
+def test_sizes_given_later_replace_an_rcnns_letterbox(config, opts, side):
+    settings = load_config(config, opts).INPUT
+    assert (settings.LETTERBOX, settings.MOSAIC > 0) == (side, side > 0)
 
 
 def test_a_dump_reads_back_on_either_detectron2():
