@@ -18,11 +18,12 @@ opts:
   TEST.EVAL_PERIOD: 0
   MODEL.RPN.BATCH_SIZE_PER_IMAGE: 128
   MODEL.RPN.POST_NMS_TOPK_TEST: 150
+  MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE: 64
 rows:
   - name: rcnn-fpn
-    config: baselines/faster_rcnn_R_18_FPN_small.yaml
+    config: baselines/rcnn_R_18_FPN_small.yaml
   - name: rcnn-apn
-    config: baselines/faster_rcnn_R_18_FPN_small.yaml
+    config: baselines/rcnn_R_18_FPN_small.yaml
     opts: {MODEL.BACKBONE.NAME: build_resnet_apn_backbone}
     versus: rcnn-fpn
   - name: dense-fpn

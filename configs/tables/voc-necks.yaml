@@ -6,6 +6,7 @@ train_images: 2501
 opts:
   DATASETS.TRAIN: [voc_2007_train]
   DATASETS.TEST: [voc_2007_val]
+  INPUT.TEST_ZOOM: 1
 rows:
   - name: rcnn-fpn
     config: apn/recommended_R_50.yaml

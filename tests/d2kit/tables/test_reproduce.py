@@ -14,6 +14,7 @@ from d2kit.tables import runs
 from d2kit.tables.manifest import load_table, packaged_tables
 from d2kit.tables.model_facts import million_parameters
 
+RELEASED_FOLDERS = yaml.safe_load(Path(__file__).with_name("released_folders.yaml").read_text())
 MANIFEST = {
     "title": "Own <table>",
     "metrics": ["bbox/AP50", "bbox/AP"],
@@ -156,6 +157,17 @@ def test_packaged_manifests_describe_valid_runs(file):
     for run in planned:
         validate(run.cfg)
     assert len({run.folder for run in planned}) == len(planned) > 1
+
+
+@pytest.mark.parametrize("name", RELEASED_FOLDERS)
+def test_rows_find_the_runs_of_earlier_releases(name):
+    table = load_table(name)
+    folders = {
+        row.name: runs.plan(table, row, runs.Options(Path()))[0].folder.name
+        for row in table.rows
+        if row.name in RELEASED_FOLDERS[name]
+    }
+    assert folders == RELEASED_FOLDERS[name]
 
 
 def test_tables_share_runs_and_count_parameters():
