@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from tabulate import tabulate
 
-from d2kit.speed.precision import has_bf16
+from d2kit.modeling.speed.precision import has_bf16
 
 from .harness import MARK, PROFILE, Figures
 

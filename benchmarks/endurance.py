@@ -15,8 +15,8 @@ from pathlib import Path
 import psutil
 import torch
 
+from d2kit.checkpoint.run_folder import RunFolder
 from d2kit.data.synthetic import write_shapes
-from d2kit.engine.run_folder import RunFolder
 
 from .inputs import repeated
 

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 
+from d2kit.checkpoint.loading import load_weights
+from d2kit.checkpoint.weights import Weights, read_weights
 from d2kit.config import load_config
-from d2kit.inference import Detector
-from d2kit.modeling import build_model
-from d2kit.weight_loading import load_weights
-from d2kit.weights import Weights, read_weights
+from d2kit.inference.detector import Detector
+from d2kit.modeling.building import build_model
 
 DETECTIONS = 35  # about what a trained Mask R-CNN finds in a COCO image
 

@@ -8,11 +8,11 @@ import sys
 from pathlib import Path
 
 import d2kit
+from d2kit.checkpoint.stored import read_run
+from d2kit.commands.reproduce.manifest import load_table, packaged_tables
+from d2kit.commands.reproduce.runs import Options, plan
 from d2kit.config import flatten
 from d2kit.data.synthetic import write_shapes
-from d2kit.report.stored import read_run
-from d2kit.tables.manifest import load_table, packaged_tables
-from d2kit.tables.runs import Options, plan
 
 # The models as they are, but on small images, and with a recipe that needs no pretraining.
 _SETTINGS = {

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from apn_d2 import APN
-from d2kit.speed.memory import keep_freed_memory
-from d2kit.speed.precision import autocast, has_bf16
+from d2kit.modeling.speed.precision import autocast, has_bf16
+from d2kit.utils.process import keep_freed_memory
 from diagnet_d2 import GraphBlock
 
 from .harness import Figures, measure

@@ -16,7 +16,7 @@ from detectron2.utils.events import EventStorage
 
 from apn_d2 import convert_fpn_weights
 from d2kit import Predictor
-from d2kit.compat import quiet_dependencies
+from d2kit.checkpoint.weights import FORMAT_VERSION, Weights
 from d2kit.config import load_config
 from d2kit.data.cleaning import clean
 from d2kit.data.formats import coco
@@ -25,16 +25,15 @@ from d2kit.engine.job import prepare
 from d2kit.engine.launching import make_request
 from d2kit.engine.trainer import Trainer
 from d2kit.evaluation.testing import evaluate
-from d2kit.inference import Detector
-from d2kit.modeling import build_model
-from d2kit.speed.memory import keep_freed_memory
-from d2kit.weights import FORMAT_VERSION, Weights
+from d2kit.inference.detector import Detector
+from d2kit.modeling.building import build_model
+from d2kit.utils.process import ignore_dependency_warnings, keep_freed_memory
 
 from . import inputs
 from .harness import Figures, count_gflops, elapsed, measure, wait_for_turn
 
 RCNN, DIAGNET = "apn/mask_rcnn_R_50_APN_1x.yaml", "diagnet/diagnet_D_53_coco.yaml"
-quiet_dependencies()
+ignore_dependency_warnings()
 
 
 def _train(args: Namespace, config: str, data: str, opts: list, *timing: int) -> Figures:

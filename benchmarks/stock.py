@@ -23,15 +23,15 @@ from detectron2.solver import build_lr_scheduler, build_optimizer
 from detectron2.utils.events import EventStorage
 from pycocotools.coco import COCO
 
-from d2kit.compat import quiet_dependencies
-from d2kit.weight_loading import load_weights
-from d2kit.weights import read_weights
+from d2kit.checkpoint.loading import load_weights
+from d2kit.checkpoint.weights import read_weights
+from d2kit.utils.process import ignore_dependency_warnings
 
 from . import inputs
 from .harness import Figures, elapsed, measure, wait_for_turn
 
 vars(np)["int"] = int  # Detectron2 0.6's loader uses this alias, which NumPy has removed.
-quiet_dependencies()
+ignore_dependency_warnings()
 
 
 def train(args: Namespace, batch: int) -> Figures:

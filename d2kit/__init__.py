@@ -6,19 +6,19 @@ The names below load on first use, so that commands which need no PyTorch start 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import UserError
+from .utils.errors import UserError
 
 if TYPE_CHECKING:
     from .config import add_d2kit_config, get_cfg
     from .data.catalog import register_dataset
     from .engine.launching import train
-    from .prediction.predictor import Predictor
+    from .inference.predictor import Predictor
 
 __version__ = "0.1.0"
 __all__ = ["Predictor", "UserError", "add_d2kit_config", "get_cfg", "register_dataset", "train"]
 
 _MODULES = {
-    "Predictor": ".prediction.predictor",
+    "Predictor": ".inference.predictor",
     "add_d2kit_config": ".config",
     "get_cfg": ".config",
     "register_dataset": ".data.catalog",

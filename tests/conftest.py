@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from d2kit.compat import quiet_dependencies
 from d2kit.data.synthetic import write_shapes
+from d2kit.utils.process import ignore_dependency_warnings
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
-quiet_dependencies()
+ignore_dependency_warnings()
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)

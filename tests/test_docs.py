@@ -12,7 +12,7 @@ from helpers import DIAGNET, ROOT, TINY, pairs, train
 
 import d2kit
 from d2kit.cli import main
-from d2kit.tables.manifest import load_table
+from d2kit.commands.reproduce.manifest import load_table
 
 PAGES = [ROOT / "README.md", ROOT / "datasets/README.md", *sorted(ROOT.glob("docs/*.md"))]
 

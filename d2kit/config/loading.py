@@ -9,9 +9,9 @@ import detectron2
 import yaml
 from detectron2.config import CfgNode
 
-from ..compat import UPSTREAM_KEYS
-from ..errors import UserError, nearest
-from ..files import parse_yaml, read_text
+from ..utils.compat import UPSTREAM_KEYS
+from ..utils.errors import UserError, nearest
+from ..utils.files import parse_yaml, read_text
 from .defaults import get_cfg
 
 _SIZES = ("INPUT.MIN_SIZE", "INPUT.MAX_SIZE", "INPUT.LETTERBOX")

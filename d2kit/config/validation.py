@@ -4,7 +4,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY
 
-from ..errors import UserError, nearest
+from ..utils.errors import UserError, nearest
 from .loading import flatten
 
 _CHOICES: dict[str, tuple] = {

@@ -11,11 +11,11 @@ import cv2
 import numpy as np
 from detectron2.config import CfgNode
 
-from ..errors import UserError
-from . import masks
+from ..ops import segmentations
+from ..utils.errors import UserError
 from .images import read_image
 from .records import Kind, Split
-from .resize import fitted_size, resize
+from .views import fitted_size, resize
 
 # Each object's mask is rasterised over its own box at this many pixels a side.
 MASK_SIZE = 112
@@ -136,8 +136,8 @@ class Augmenter:
         for i in np.flatnonzero(split.kinds[objects] == Kind.IGNORE):
             x0, y0, x1, y1 = window = boxes[i].round().astype(int)
             if x1 > x0 and y1 > y0:
-                mask = masks.parse(split.masks[objects[i]])
-                covered = masks.rasterize(mask, (window - origin) / scale, y1 - y0, x1 - x0)
+                mask = segmentations.parse(split.masks[objects[i]])
+                covered = segmentations.rasterize(mask, (window - origin) / scale, y1 - y0, x1 - x0)
                 canvas[y0:y1, x0:x1][covered > 0] = self.fill
 
         keep &= split.kinds[objects] <= Kind.DIFFICULT
@@ -145,7 +145,7 @@ class Augmenter:
         bitmaps = np.zeros((len(objects), side, side), np.uint8)
         for bitmap, j, box in zip(bitmaps, objects, (boxes - origin) / scale, strict=True):
             if side and (blob := split.masks[j]):
-                bitmap[:] = masks.rasterize(masks.parse(blob), box, side, side)
+                bitmap[:] = segmentations.rasterize(segmentations.parse(blob), box, side, side)
         return boxes, split.labels[objects], bitmaps
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
-from ..errors import UserError, nearest
-from ..files import datasets_root
+from ..utils.errors import UserError, nearest
+from ..utils.files import datasets_root
 from .cleaning import RawSplit, clean
 from .folders import Folder
 from .formats import coco, voc, wad, wad_index

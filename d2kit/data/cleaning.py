@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as mask_util
 
-from . import masks
+from ..ops import segmentations
 from .images import Probe, probe_all
 from .records import Blobs, Kind, Problem, Split
 
@@ -148,7 +148,7 @@ def _clean_masks(raw: RawSplit, sizes: np.ndarray, boxes: np.ndarray, areas: np.
     for i, (blob, owner) in enumerate(zip(raw.masks, raw.owners, strict=True)):
         fault = ""
         if len(blob):
-            raw.masks[i], fault = masks.repair(blob, image_sizes[owner])
+            raw.masks[i], fault = segmentations.repair(blob, image_sizes[owner])
         if fault:
             raw.report(i, fault)
         elif not len(raw.masks[i]):
@@ -161,7 +161,7 @@ def _clean_masks(raw: RawSplit, sizes: np.ndarray, boxes: np.ndarray, areas: np.
     for i in np.flatnonzero(np.isnan(areas) | np.isnan(boxes[:, 0])).tolist():
         size = image_sizes[raw.owners[i]]
         if len(raw.masks[i]) and all(size):
-            rle = masks.to_rle(masks.parse(raw.masks[i]), *size)
+            rle = segmentations.to_rle(segmentations.parse(raw.masks[i]), *size)
             if np.isnan(areas[i]):
                 areas[i] = mask_util.area(rle)
             if np.isnan(boxes[i, 0]):

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import requests
 from tqdm import tqdm
 
-from ..errors import UserError
-from ..files import datasets_root
+from ..utils.errors import UserError
+from ..utils.files import datasets_root
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import UserError
+from ..utils.errors import UserError
 from .cleaning import clean
 from .formats import coco, voc, wad, yolo
 from .formats.layout import Readers

@@ -2,7 +2,6 @@
 
 import os
 import struct
-import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from typing import IO
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from ..errors import UserError
+from ..utils.errors import UserError
 
 MAX_PIXELS = 80_000_000
 TOO_LARGE = f"is over the limit of {MAX_PIXELS:,} pixels; tile or shrink it"
@@ -25,8 +24,6 @@ _ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
 # Upright height and width, or why the image cannot be used.
 Probe = tuple[int, int] | str
-
-warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 @contextmanager

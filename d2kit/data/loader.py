@@ -15,12 +15,12 @@ from detectron2.utils import comm
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from ..errors import UserError
+from ..utils.errors import UserError
 from .augment import Augmenter, Sample
 from .images import usable_cores
 from .records import Split
-from .resize import round_up
 from .sampler import BatchPlan
+from .views import round_up
 
 # "images" (N, H, W, 3) uint8 RGB and "image_sizes" (N, 2); in training also "gt_boxes"
 # (N, G, 4), "gt_classes" (N, G) with -1 in empty slots, and with masks "gt_masks" (N, G, M, M).

@@ -5,7 +5,7 @@ import logging
 from detectron2.config import CfgNode
 
 from ..config import flatten
-from ..errors import UserError
+from ..utils.errors import UserError
 
 # A resumed run may change any other key, and these under MODEL.
 _FIXED_ON_RESUME = (

@@ -15,10 +15,10 @@ from detectron2.utils import comm
 from detectron2.utils.events import JSONWriter, TensorboardXWriter
 from tqdm import tqdm
 
+from ..checkpoint.run_folder import RunFolder
+from ..checkpoint.weights import Weights
 from ..evaluation.testing import Metrics, evaluate, headline
-from ..inference import Detector
-from ..weights import Weights
-from .run_folder import RunFolder
+from ..inference.detector import Detector
 
 _LOG_PERIOD = 20
 

@@ -9,19 +9,19 @@ from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
 from detectron2.utils import comm
 
+from ..checkpoint.run_folder import RunFolder
+from ..checkpoint.weights import Weights, adopt_settings, read_weights
 from ..config import flatten, set_key
 from ..data import catalog
 from ..data.folders import Folder
 from ..data.records import Split, category_ids, concatenate, unify
-from ..data.resize import test_square
 from ..data.sampler import BatchPlan
+from ..data.views import test_square
 from ..data.zoom import choose_test_zoom
-from ..errors import UserError
 from ..evaluation.scoring import detection_limit
-from ..files import read_json
-from ..weights import Weights, adopt_settings, read_weights
+from ..utils.errors import UserError
+from ..utils.files import read_json
 from .agreement import check_resume, check_scoring
-from .run_folder import RunFolder
 
 # A benchmark's step count on other data is cut to this many epochs.
 _MAX_EPOCHS, _MIN_STEPS, _LONG_SCHEDULE = 100, 1000, 18_000

@@ -13,17 +13,17 @@ import torch.distributed as dist
 from detectron2.engine import launch
 from detectron2.utils import comm
 
-from .. import compat
+from ..checkpoint.run_folder import RunFolder
+from ..checkpoint.weights import read_weights
 from ..config import find_config, load_config
 from ..config.validation import choose_device, validate
 from ..data import catalog
-from ..errors import UserError
-from ..files import read_json
-from ..weights import read_weights
+from ..utils import compat
+from ..utils.errors import UserError
+from ..utils.files import read_json
 from .hooks import Stopped
 from .job import Request
 from .run import run
-from .run_folder import RunFolder
 from .schedule import scale_to_batch
 
 

@@ -5,7 +5,7 @@ from detectron2.config import CfgNode
 from detectron2.solver.build import get_default_optimizer_params
 from torch import Tensor, nn
 
-from ..weight_loading import pretrained_part
+from ..checkpoint.loading import pretrained_part
 
 
 def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:

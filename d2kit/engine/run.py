@@ -8,19 +8,17 @@ from typing import Any
 import torch
 from detectron2.utils import comm
 
-from ..compat import quiet_dependencies
-from ..errors import UserError
+from ..checkpoint.run_folder import RunFolder
 from ..evaluation.summary import format_metrics
 from ..evaluation.testing import Metrics, evaluate
-from ..files import to_json, write_text
-from ..inference import Detector
-from ..logs import logging_to
+from ..inference.detector import Detector
 from ..report.analysis import write_analysis
 from ..report.page import write_report
-from ..speed.memory import keep_freed_memory
+from ..utils.errors import UserError
+from ..utils.files import to_json, write_text
+from ..utils.logs import logging_to
 from .hooks import Checkpoints, Progress, Scoring, as_scalars, as_weights
 from .job import Job, Request, prepare
-from .run_folder import RunFolder
 from .trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -28,8 +26,6 @@ logger = logging.getLogger(__name__)
 
 def run(request: Request) -> dict[str, Any]:
     """The results in the form of ``DefaultTrainer.test``; empty on all but the main process."""
-    quiet_dependencies()
-    keep_freed_memory()
     cfg, main = request.cfg, comm.is_main_process()
     folder = RunFolder(cfg.OUTPUT_DIR)
     torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK

@@ -5,7 +5,7 @@ from bisect import bisect_right
 
 from detectron2.config import CfgNode
 
-from ..data.resize import round_up
+from ..data.views import round_up
 
 
 class Schedule:

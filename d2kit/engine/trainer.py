@@ -14,16 +14,16 @@ from detectron2.utils import comm
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..checkpoint.loading import load_weights
+from ..checkpoint.weights import Weights
 from ..data.loader import Batch, TrainBatches, prefetch
-from ..errors import UserError
-from ..modeling import PaddedModel, build_model
+from ..modeling.building import PaddedModel, build_model
+from ..modeling.speed.compiling import compile_regions
+from ..modeling.speed.folding import fold_for_training
+from ..modeling.speed.graphs import Graphed
+from ..modeling.speed.precision import autocast
 from ..ops.dispatch import has_kernels
-from ..speed.compiling import compile_regions
-from ..speed.folding import fold_for_training
-from ..speed.graphs import Graphed
-from ..speed.precision import autocast
-from ..weight_loading import load_weights
-from ..weights import Weights
+from ..utils.errors import UserError
 from .job import Job
 from .optimizer import MovingAverage, build_optimizer, clip_gradients
 from .schedule import Schedule

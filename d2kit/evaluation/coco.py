@@ -13,8 +13,8 @@ from detectron2.structures import Instances
 
 from ..data.formats import wad_index
 from ..data.records import Split
-from ..files import atomic_write
 from ..ops.masks import encode
+from ..utils.files import atomic_write
 from . import submission
 from .results_file import with_original_ids
 from .scoring import Result, Scores, announce_limit, score

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import msgspec
 
-from ..data import masks
 from ..data.cleaning import class_name
 from ..data.records import Split
-from ..errors import UserError
-from ..files import read_json
+from ..ops import segmentations
+from ..utils.errors import UserError
+from ..utils.files import read_json
 from .scoring import Result
 
 logger = logging.getLogger(__name__)
@@ -108,11 +108,11 @@ def _by_file(names: set[str], files: list[str]) -> dict[str, int]:
 
 def _mask(blob: msgspec.Raw, height: int, width: int, where: str) -> Result:
     try:
-        mask = masks.parse(bytes(blob))
-        if isinstance(mask, masks.Rle):
-            fills = masks.run_lengths(mask).sum() == height * width
+        mask = segmentations.parse(bytes(blob))
+        if isinstance(mask, segmentations.Rle):
+            fills = segmentations.run_lengths(mask).sum() == height * width
             if mask.size != (height, width) or not fills:
                 raise ValueError(f"it does not fill the image's size, {[height, width]}")
-        return {"segmentation": masks.to_rle(mask, height, width)} if mask else {}
+        return {"segmentation": segmentations.to_rle(mask, height, width)} if mask else {}
     except Exception as error:  # pycocotools raises plain Exception for a bad polygon.
         raise UserError(f"{where}: the segmentation cannot be used ({error})") from None

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data.masks import Rle, run_lengths
-from ..files import atomic_write, csv_text
+from ..ops.segmentations import Rle, run_lengths
+from ..utils.files import atomic_write, csv_text
 from .scoring import Result
 
 

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from ..data.images import read_image
 from ..data.loader import Batch, prefetch
 from ..data.records import Split
-from ..inference import Detector, Preprocessor
+from ..inference.detector import Detector, Preprocessor
 from .coco import RecordsEvaluator
 from .voc import VOCEvaluator
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.masks import from_edges
+from .segmentations import from_edges
 
 # A GPU encodes masks in groups of at most this many pixels.
 _GROUP_PIXELS = 2**26

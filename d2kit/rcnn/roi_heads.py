@@ -14,9 +14,9 @@ from torch.nn import functional as F
 
 from ..ops import boxes as box_ops
 from ..ops import masks as mask_ops
+from ..ops.batch import pad, pad_targets
 from ..ops.dispatch import has_kernels
 from ..ops.pyramid import Pyramid
-from .padding import pad, pad_targets
 from .rpn import unmet
 
 # The settings that the batched computation takes for granted. Norms would see empty slots.

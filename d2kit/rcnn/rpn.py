@@ -17,9 +17,9 @@ from torch.nn import functional as F
 
 from ..config import flatten
 from ..ops import boxes as box_ops
+from ..ops.batch import pad_targets
 from ..ops.dispatch import constant
 from ..ops.pyramid import Pyramid
-from .padding import pad_targets
 
 # The settings that the batched computation takes for granted.
 REQUIRED = {

@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from pycocotools import mask as mask_util
 
-from .. import drawing
+from ..checkpoint.stored import ANALYSIS_FILE, ANALYSIS_VERSION
 from ..data.images import read_image
 from ..data.records import Kind, Split
 from ..evaluation.coco import RecordsEvaluator
 from ..evaluation.scoring import Result, percent, score
 from ..evaluation.voc import xywh
-from ..files import to_json, write_text
-from .stored import ANALYSIS_FILE, ANALYSIS_VERSION
+from ..utils.files import to_json, write_text
+from . import drawing
 
 _WORST_IMAGES, _THUMBNAIL_SIDE = 6, 480
 

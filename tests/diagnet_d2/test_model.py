@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from d2kit.config import load_config
 from d2kit.data.loader import stack_images
 from d2kit.data.synthetic import scene
-from d2kit.modeling import PaddedModel, build_model
+from d2kit.modeling.building import PaddedModel, build_model
 from diagnet_d2 import TimmBackbone
 from diagnet_d2.graph import pool_to
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from msgspec import Raw, Struct
 
-from ...errors import UserError
-from ...files import MAX_JSON_BYTES, read_json
+from ...utils.errors import UserError
+from ...utils.files import MAX_JSON_BYTES, read_json
 from ..cleaning import RawSplit, class_name
 from ..records import Kind, Problem
 from .layout import ImageFinder, Readers, split_of

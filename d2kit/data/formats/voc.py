@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from ...errors import UserError
-from ...files import read_bytes, read_text
+from ...utils.errors import UserError
+from ...utils.files import read_bytes, read_text
 from ..cleaning import RawSplit, class_name
 from ..images import IMAGE_SUFFIXES, list_files
 from ..records import Kind, Problem

@@ -7,7 +7,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from ...files import read_text
+from ...utils.files import read_text
 from ..cleaning import RawSplit
 from ..images import list_files
 from ..records import Kind, Problem

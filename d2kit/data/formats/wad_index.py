@@ -12,8 +12,8 @@ import msgspec
 import numpy as np
 from tqdm import tqdm
 
-from ...files import cache_dir
-from .. import masks
+from ...ops import segmentations
+from ...utils.files import cache_dir
 from ..images import probe, usable_cores
 
 CLASSES = {
@@ -63,7 +63,7 @@ def instances(label: np.ndarray) -> list[Instance]:
             (x0, y0), (x1, y1) = np.divmod(part[:, 0], height), np.divmod(part[:, 1] - 1, height)
             top, bottom = (0, height - 1) if (x1 > x0).any() else (y0.min(), y1.max())
             box = (int(x0[0]), int(top), int(x1[-1]) + 1, int(bottom) + 1)
-            mask = msgspec.json.encode(masks.from_edges(part.ravel(), height, width))
+            mask = msgspec.json.encode(segmentations.from_edges(part.ravel(), height, width))
             area = int(np.diff(part).sum())
             found.append(Instance(value, IGNORED if ignored else class_id, box, area, mask))
     return found

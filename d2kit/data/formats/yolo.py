@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 import yaml
 
-from ...errors import UserError
-from ...files import parse_yaml, read_bytes, read_text
+from ...utils.errors import UserError
+from ...utils.files import parse_yaml, read_bytes, read_text
 from ..cleaning import RawSplit, class_name
 from ..images import list_files, probe_all
 from ..records import Problem

@@ -8,10 +8,10 @@ import pytest
 from helpers import APN, BOX, DIAGNET, FORMATS, box_ap, edit_json, load, train, val, write_dataset
 from pycocotools import mask as mask_util
 
-from d2kit import files
 from d2kit.cli import main
 from d2kit.data.folders import Folder
-from d2kit.errors import UserError
+from d2kit.utils import files
+from d2kit.utils.errors import UserError
 
 SQUARE = [8, 8, 40, 8, 40, 32, 8, 32]
 LABEL_FILE = {"coco": "val/annotations.json", "voc": "val/a.xml", "yolo": "val/labels/a.txt"}

@@ -7,11 +7,11 @@ from PIL import Image
 from pycocotools import mask as mask_util
 
 from d2kit.config import load_config
-from d2kit.data import masks
 from d2kit.data.augment import Augmenter
 from d2kit.data.folders import Folder
 from d2kit.data.loader import TrainBatches, prefetch
 from d2kit.data.sampler import BatchPlan
+from d2kit.ops import segmentations
 from d2kit.ops.masks import crop, paste
 
 
@@ -19,22 +19,24 @@ from d2kit.ops.masks import crop, paste
 def test_rle_against_pycocotools(seed):
     rng = np.random.default_rng(seed)
     bitmap = (rng.random((7, 9)) < rng.random()).repeat(40, 0).repeat(3, 1).astype(np.uint8)
-    rle = masks.Rle((280, 27), mask_util.encode(np.asfortranarray(bitmap))["counts"].decode())
-    counts = masks.run_lengths(rle)
+    rle = segmentations.Rle(
+        (280, 27), mask_util.encode(np.asfortranarray(bitmap))["counts"].decode()
+    )
+    counts = segmentations.run_lengths(rle)
     assert np.array_equal(np.repeat(np.arange(len(counts)) % 2, counts), bitmap.T.ravel())
     assert np.array_equal(
-        masks.rasterize(rle, np.array([2, 30, 20, 200]), 170, 18), bitmap[30:200, 2:20]
+        segmentations.rasterize(rle, np.array([2, 30, 20, 200]), 170, 18), bitmap[30:200, 2:20]
     )
 
 
 def test_mask_targets_are_detectron2s_on_real_polygons(real_data):
     split, rng = Folder(real_data("coco")).read(["val"])["val"], np.random.default_rng(0)
     chosen = np.flatnonzero(split.trainable)[:400]
-    polygons, boxes = [masks.parse(split.masks[j]) for j in chosen], split.boxes[chosen]
+    polygons, boxes = [segmentations.parse(split.masks[j]) for j in chosen], split.boxes[chosen]
     jitter = rng.uniform(-0.15, 0.15, boxes.shape) * np.tile(boxes[:, 2:] - boxes[:, :2], 2)
     proposals = torch.from_numpy(boxes + jitter).float()
     bitmaps = np.stack(
-        [masks.rasterize(p, box, 112, 112) for p, box in zip(polygons, boxes, strict=True)]
+        [segmentations.rasterize(p, box, 112, 112) for p, box in zip(polygons, boxes, strict=True)]
     )
     ours = crop(torch.from_numpy(bitmaps), torch.from_numpy(boxes).float(), proposals, 28)
     assert (ours == PolygonMasks(polygons).crop_and_resize(proposals, 28)).float().mean() > 0.985

@@ -7,9 +7,9 @@ from helpers import BOX, DIAGNET, FORMATS, box_ap, edit_json, train, val, write_
 from PIL import Image
 
 from d2kit.data.images import probe, read_image
-from d2kit.data.resize import resize
 from d2kit.data.synthetic import scene
-from d2kit.errors import UserError
+from d2kit.data.views import resize
+from d2kit.utils.errors import UserError
 
 every_format = pytest.mark.parametrize("kind", FORMATS)
 

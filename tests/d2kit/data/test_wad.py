@@ -9,13 +9,14 @@ from helpers import APN, box_ap, load, train, write_wad
 from pycocotools import mask as mask_util
 
 from d2kit.config import load_config
-from d2kit.data import catalog, masks
+from d2kit.data import catalog
 from d2kit.data.augment import Augmenter
 from d2kit.data.folders import Folder
 from d2kit.data.formats import wad_index
 from d2kit.data.records import Kind
-from d2kit.errors import UserError
 from d2kit.evaluation.submission import write_wad_csv
+from d2kit.ops import segmentations
+from d2kit.utils.errors import UserError
 
 
 def decode_submission(path, size):
@@ -40,7 +41,10 @@ def test_instances_are_the_labels_pixels(seed):
     label = np.random.default_rng(seed).choice(values, (4, 6)).repeat(3, 0).repeat(2, 1)
     ignored, seen = np.zeros(label.shape, bool), set()
     for instance in wad_index.instances(label):
-        mask = mask_util.decode(masks.to_rle(masks.parse(instance.mask), *label.shape)) > 0
+        mask = (
+            mask_util.decode(segmentations.to_rle(segmentations.parse(instance.mask), *label.shape))
+            > 0
+        )
         ys, xs = mask.nonzero()
         assert (instance.box, instance.area) == (
             (xs.min(), ys.min(), xs.max() + 1, ys.max() + 1),

@@ -23,12 +23,12 @@ from helpers import (
     write_dataset,
 )
 
+from d2kit.checkpoint.weights import read_weights
 from d2kit.config import load_config
 from d2kit.engine import hooks, trainer
 from d2kit.engine.job import prepare
 from d2kit.engine.launching import make_request
 from d2kit.engine.schedule import Schedule
-from d2kit.weights import read_weights
 
 ALTERNATING = {"MODEL__DIAGNET__DIAGONAL__WEIGHT": 1, "MODEL__DIAGNET__DIAGONAL__ALTERNATE": True}
 

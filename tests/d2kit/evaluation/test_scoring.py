@@ -11,9 +11,10 @@ from helpers import BOX, FORMATS, box_ap, val, write_dataset
 from pycocotools import mask as mask_util
 
 from d2kit.cli import main
-from d2kit.data import catalog, masks
+from d2kit.data import catalog
 from d2kit.evaluation.coco import RecordsEvaluator
 from d2kit.evaluation.voc import VOCEvaluator
+from d2kit.ops import segmentations
 
 
 def score_command(capsys, data, results):
@@ -54,7 +55,8 @@ def noisy_outputs(split, with_masks, images):
         found.scores = torch.from_numpy(rng.random(len(objects)))
         if with_masks:
             bitmaps = [
-                mask_util.decode(masks.to_rle(masks.parse(split.masks[j]), *size)) for j in objects
+                mask_util.decode(segmentations.to_rle(segmentations.parse(split.masks[j]), *size))
+                for j in objects
             ]
             shifted = [np.roll(bitmap, rng.integers(4), 1) for bitmap in bitmaps]
             found.pred_masks = torch.from_numpy(np.reshape(shifted, (-1, *size)) > 0)

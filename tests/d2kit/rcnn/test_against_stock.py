@@ -13,11 +13,11 @@ from detectron2.utils.events import EventStorage
 from d2kit.config import load_config
 from d2kit.data.loader import stack_images
 from d2kit.data.synthetic import scene
-from d2kit.modeling import PaddedModel, build_model
+from d2kit.modeling.building import PaddedModel, build_model
+from d2kit.modeling.speed.folding import fold_for_inference, fold_for_training
+from d2kit.modeling.speed.graphs import Graphed
+from d2kit.ops.batch import pad_targets
 from d2kit.rcnn import BatchedROIHeads, BatchedRPN
-from d2kit.rcnn.padding import pad_targets
-from d2kit.speed.folding import fold_for_inference, fold_for_training
-from d2kit.speed.graphs import Graphed
 
 OPTS = [
     "MODEL.RESNETS.DEPTH", 18, "MODEL.RESNETS.RES2_OUT_CHANNELS", 64, "MODEL.FPN.OUT_CHANNELS", 32,

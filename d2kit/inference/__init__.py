@@ -1,0 +1,1 @@
+"""From images to detections: in scoring, in prediction and in the exported graph."""

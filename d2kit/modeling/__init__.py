@@ -1,0 +1,1 @@
+"""Building models, and one interface to all of them."""

@@ -1,1 +1,0 @@
-"""`d2kit reproduce`: the papers' tables, from manifests in configs/tables."""

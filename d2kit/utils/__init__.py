@@ -1,0 +1,1 @@
+"""Errors, files, logs, and what differs between versions of Detectron2."""
