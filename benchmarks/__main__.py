@@ -47,7 +47,7 @@ def comparisons(args: argparse.Namespace) -> dict[str, tuple[Side, Side]]:
 
 
 def start(side: Side, args: argparse.Namespace) -> subprocess.Popen:
-    env = os.environ | {PROFILE: "1" * args.profile}
+    env = os.environ | {PROFILE: "1" if args.profile else ""}
     if side[0].startswith("yolo."):
         path = os.pathsep.join(filter(None, [args.ultralytics, env.get("PYTHONPATH")]))
         env |= {"PYTHONPATH": path, "YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": args.scratch}

@@ -36,9 +36,8 @@ def _time(args: Namespace, work: Callable[[Path, Path], object]) -> Figures:
 def stock(args: Namespace) -> Figures:
     def work(file: Path, images: Path) -> object:
         register_coco_instances("large", {}, str(file), str(images))
-        cfg = inputs.fpn_config(args)
-        cfg.DATASETS.TRAIN, cfg.DATALOADER.NUM_WORKERS = ("large",), 0
-        cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS = True
+        opts = ["DATASETS.TRAIN", "large", "DATALOADER.NUM_WORKERS", 0]
+        cfg = inputs.fpn_config(args, *opts, "DATALOADER.FILTER_EMPTY_ANNOTATIONS", True)
         return next(iter(build_detection_train_loader(cfg)))
 
     return _time(args, work)
@@ -48,9 +47,8 @@ def ours(args: Namespace) -> Figures:
     def work(file: Path, images: Path) -> object:
         split = clean(coco.read(file, [images]))
         split.raise_errors()
-        return TrainBatches(inputs.fpn_config(args), split, BatchPlan(split.sizes, 16, 0, True), 0)[
-            0
-        ]
+        cfg = inputs.fpn_config(args)
+        return TrainBatches(cfg, split, BatchPlan.from_config(cfg, split.sizes), 0)[0]
 
     return _time(args, work)
 

@@ -18,8 +18,8 @@ from d2kit.modeling.building import build_model
 DETECTIONS = 35  # about what a trained Mask R-CNN finds in a COCO image
 
 
-def fpn_config(args: Namespace) -> CfgNode:
-    return load_config("baselines/mask_rcnn_R_50_FPN_1x.yaml", ["MODEL.DEVICE", args.device])
+def fpn_config(args: Namespace, *opts: object) -> CfgNode:
+    return load_config("baselines/mask_rcnn_R_50_FPN_1x.yaml", ["MODEL.DEVICE", args.device, *opts])
 
 
 def images(folder: Path, count: int) -> list[np.ndarray]:
@@ -29,18 +29,17 @@ def images(folder: Path, count: int) -> list[np.ndarray]:
 
 def rcnn_weights(args: Namespace) -> tuple[Weights, float]:
     """An FPN model with seeded heads, and the threshold at which it finds DETECTIONS an image."""
-    cfg = fpn_config(args)
+    cfg = fpn_config(args, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0, "TEST.AMP", False)
     torch.manual_seed(0)
     model = build_model(cfg)
     load_weights(model, read_weights(cfg.MODEL.WEIGHTS), fine_tune=True)
-    state = model.state_dict()
+    state = model.network.state_dict()
     # Spread the scores out as training does, and make masks solid, not speckled.
     state["roi_heads.box_predictor.cls_score.weight"] *= 20
     state["roi_heads.box_predictor.cls_score.bias"][-1] = 10
     state["roi_heads.mask_head.predictor.bias"] += 2
-    weights = Weights("seeded heads", state, cfg=cfg)
+    weights = Weights("seeded heads", state)
 
-    cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST, cfg.TEST.AMP = 0.0, False
     detector = Detector(cfg, weights)
     sample = [
         x[..., ::-1] for x in images(Path(args.coco, "val2017"), 9 if args.device == "cuda" else 3)

@@ -8,11 +8,11 @@ import sys
 from pathlib import Path
 
 import d2kit
-from d2kit.checkpoint.stored import read_run
 from d2kit.commands.reproduce.manifest import load_table, packaged_tables
 from d2kit.commands.reproduce.runs import Options, plan
 from d2kit.config import flatten
 from d2kit.data.synthetic import write_shapes
+from d2kit.report.stored import read_run
 
 # The models as they are, but on small images, and with a recipe that needs no pretraining.
 _SETTINGS = {
@@ -48,8 +48,9 @@ def main(scratch: Path, names: list[str]) -> int:
     seen, failures = set(), 0
     papers = [file.stem for file in packaged_tables() if file.stem.startswith(("apn", "diagnet"))]
     for table in map(load_table, names or papers):
+        planned = plan(table, Options(scratch, str(data), opts, seeds=1), strict=False)
         for row in (row for row in table.rows if row.config):
-            (run,) = plan(table, row, Options(scratch, str(data), opts, seeds=1))
+            (run,) = planned[row.name]
             if (model := repr(flatten(run.cfg.MODEL))) in seen:
                 continue
             seen.add(model)

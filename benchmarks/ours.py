@@ -5,24 +5,24 @@ The one exception: the cache of decoded images is off, since a full benchmark do
 
 import itertools
 from argparse import Namespace
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.utils.events import EventStorage
 
 from apn_d2 import convert_fpn_weights
 from d2kit import Predictor
-from d2kit.checkpoint.weights import FORMAT_VERSION, Weights
-from d2kit.config import load_config
+from d2kit.checkpoint.files import FORMAT_VERSION
+from d2kit.checkpoint.weights import Weights
+from d2kit.config import load_config, with_values
 from d2kit.data.cleaning import clean
 from d2kit.data.formats import coco
-from d2kit.data.loader import prefetch
+from d2kit.data.images import usable_cores
+from d2kit.data.loader import suitable_workers
 from d2kit.engine.job import prepare
-from d2kit.engine.launching import make_request
+from d2kit.engine.request import make_request
 from d2kit.engine.trainer import Trainer
 from d2kit.evaluation.testing import evaluate
 from d2kit.inference.detector import Detector
@@ -50,10 +50,7 @@ def _train(args: Namespace, config: str, data: str, opts: list, *timing: int) ->
         if trainer.iter % 20 == 0:
             trainer.flush()
 
-    with (
-        EventStorage() as trainer.storage,
-        closing(prefetch(trainer.batches, range(90000), trainer.cfg)) as trainer._loader,
-    ):
+    with trainer.loading():
         return measure(step, *timing)
 
 
@@ -68,7 +65,8 @@ def train_diagnet(args: Namespace) -> Figures:
 
 
 def _predictor(args: Namespace, cfg: CfgNode, state: dict[str, Any], name: str) -> Predictor:
-    cfg.DATASETS.CLASSES = cfg.DATASETS.CATEGORY_IDS = list(map(str, range(80)))
+    names = list(map(str, range(80)))
+    cfg = with_values(cfg, {"DATASETS.CLASSES": names, "DATASETS.CATEGORY_IDS": names})
     checkpoint = {"format_version": FORMAT_VERSION, "config": cfg.dump(), "model": state}
     torch.save(checkpoint, path := Path(args.scratch, name))
     return Predictor(path, device=args.device)
@@ -84,9 +82,16 @@ def _time_prediction(predictor: Predictor, images: list[np.ndarray]) -> Figures:
 
 
 def _rcnn(args: Namespace, amp: bool) -> tuple[CfgNode, Weights]:
-    cfg = load_config(RCNN, ["MODEL.DEVICE", args.device, "TEST.AMP", amp])
-    fpn, cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST = inputs.rcnn_weights(args)
-    return cfg, Weights("converted", convert_fpn_weights(fpn.state, build_model(cfg)), cfg=cfg)
+    fpn, threshold = inputs.rcnn_weights(args)
+    opts = ["MODEL.DEVICE", args.device, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", threshold]
+    opts += [
+        "TEST.AMP",
+        amp,
+        "DATALOADER.NUM_WORKERS",
+        suitable_workers(args.device, usable_cores()),
+    ]
+    cfg = load_config(RCNN, opts)
+    return cfg, Weights("converted", convert_fpn_weights(fpn.state, build_model(cfg).network))
 
 
 def predict_rcnn(args: Namespace, amp: bool) -> Figures:
@@ -108,7 +113,7 @@ def evaluate_rcnn(args: Namespace) -> Figures:
 
 def predict_diagnet(args: Namespace) -> Figures:
     cfg = load_config(DIAGNET, ["MODEL.DIAGNET.NUM_CLASSES", 20])
-    model: Any = build_model(cfg).eval()
+    model: Any = build_model(cfg).network.eval()
     gflops = count_gflops(lambda: model.candidates(torch.zeros(1, 3, 448, 448)))
     predictor = _predictor(args, cfg, model.state_dict(), "diagnet.pth")
     figures = _time_prediction(predictor, inputs.images(Path(args.voc, "JPEGImages"), 200))

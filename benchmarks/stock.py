@@ -25,6 +25,7 @@ from pycocotools.coco import COCO
 
 from d2kit.checkpoint.loading import load_weights
 from d2kit.checkpoint.weights import read_weights
+from d2kit.modeling.stock import StockRCNN
 from d2kit.utils.process import ignore_dependency_warnings
 
 from . import inputs
@@ -35,14 +36,15 @@ ignore_dependency_warnings()
 
 
 def train(args: Namespace, batch: int) -> Figures:
-    cfg, gpu = inputs.fpn_config(args), args.device == "cuda"
+    gpu = args.device == "cuda"
     annotations = f"{args.coco}/annotations/instances_train2017.json"
     register_coco_instances("train", {}, annotations, f"{args.coco}/train2017")
-    cfg.DATASETS.TRAIN, cfg.SOLVER.IMS_PER_BATCH = ("train",), batch
-    cfg.DATALOADER.NUM_WORKERS, cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS = 12 * gpu, True
+    opts = ["DATASETS.TRAIN", "train", "SOLVER.IMS_PER_BATCH", batch]
+    opts += ["DATALOADER.NUM_WORKERS", 12 if gpu else 0]
+    cfg = inputs.fpn_config(args, *opts, "DATALOADER.FILTER_EMPTY_ANNOTATIONS", True)
     np.random.seed(0)
     model = build_model(cfg)
-    load_weights(model, read_weights(cfg.MODEL.WEIGHTS), fine_tune=True)
+    load_weights(StockRCNN(model, cfg), read_weights(cfg.MODEL.WEIGHTS), fine_tune=True)
     optimizer = build_optimizer(cfg, model)
     scheduler = build_lr_scheduler(cfg, optimizer)
     trainer = (AMPTrainer if gpu else SimpleTrainer)(
@@ -58,9 +60,9 @@ def train(args: Namespace, batch: int) -> Figures:
 
 
 def _predictor(args: Namespace) -> DefaultPredictor:
-    cfg = inputs.fpn_config(args)
-    weights, cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST = inputs.rcnn_weights(args)
-    cfg.MODEL.WEIGHTS, cfg.DATALOADER.NUM_WORKERS = "", 12
+    weights, threshold = inputs.rcnn_weights(args)
+    opts = ["MODEL.ROI_HEADS.SCORE_THRESH_TEST", threshold, "DATALOADER.NUM_WORKERS", 12]
+    cfg = inputs.fpn_config(args, *opts, "MODEL.WEIGHTS", "")
     predictor = DefaultPredictor(cfg)
     predictor.model.load_state_dict(weights.state)
     return predictor

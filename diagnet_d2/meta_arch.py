@@ -3,19 +3,21 @@
 Shapes: B images, G padded boxes an image, A predicted boxes, K classes.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.layers import batched_nms
 from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone, detector_postprocess
-from detectron2.structures import Boxes, ImageList, Instances
+from detectron2.structures import ImageList
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
 from .diagonal import DiagonalLoss
 from .heads import AnchorFreeHead, FullyConnectedHead
 from .neck import DiagNeck
+from .padded import pad_instances, to_instances
+from .selection import library_nms, select_detections
 
 _HEADS = {"anchor_free": AnchorFreeHead, "fc": FullyConnectedHead}
 
@@ -24,12 +26,12 @@ _HEADS = {"anchor_free": AnchorFreeHead, "fc": FullyConnectedHead}
 class DiagNet(nn.Module):
     """Takes and returns what every Detectron2 model does.
 
-    :meth:`losses` and :meth:`candidates` are the same on padded tensors, without synchronising
-    with the host.
+    :meth:`losses` and :meth:`detect` are the same on padded tensors.
     """
 
     pixel_mean: Tensor
     pixel_std: Tensor
+    mask_on = False
 
     @configurable
     def __init__(
@@ -119,16 +121,15 @@ class DiagNet(nn.Module):
             self.backbone.size_divisibility,
         )
         if self.training:
-            return self.losses(images.tensor, *self._pad([x["instances"] for x in batched_inputs]))
+            instances = [x["instances"].to(self.device) for x in batched_inputs]
+            return self.losses(images.tensor, **pad_instances(instances, self.mask_on))
 
+        sizes = images.image_sizes
+        found = self.detect(images.tensor, torch.tensor(sizes, device=self.device))
         results = []
-        candidates = zip(*self.candidates(images.tensor), strict=True)
-        for (boxes, scores), size, x in zip(
-            candidates, images.image_sizes, batched_inputs, strict=True
-        ):
-            found = self._suppress(boxes, scores, size)
-            found = detector_postprocess(found, x.get("height", size[0]), x.get("width", size[1]))
-            results.append({"instances": found})
+        for own, size, x in zip(to_instances(found, sizes), sizes, batched_inputs, strict=True):
+            height, width = x.get("height", size[0]), x.get("width", size[1])
+            results.append({"instances": detector_postprocess(own, height, width)})
         return results
 
     def losses(self, images: Tensor, gt_boxes: Tensor, gt_classes: Tensor) -> dict[str, Tensor]:
@@ -153,6 +154,18 @@ class DiagNet(nn.Module):
         detection = self.head.losses(outputs, gt_boxes, gt_classes)
         return losses | {name: self.detection_weight * loss for name, loss in detection.items()}
 
+    def detect(
+        self, images: Tensor, image_sizes: Tensor, nms: Callable[..., Tensor] = library_nms
+    ) -> dict[str, Tensor]:
+        """What :func:`select_detections` gives, for normalised images and their sizes (B, 2)."""
+        return self.select(*self.candidates(images), image_sizes, nms)
+
+    def select(
+        self, boxes: Tensor, scores: Tensor, image_sizes: Tensor, nms: Callable[..., Tensor]
+    ) -> dict[str, Tensor]:
+        limits = self.test_score_thresh, self.test_nms_thresh, self.max_detections_per_image
+        return select_detections(boxes, scores, image_sizes, *limits, nms)
+
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Boxes (B, A, 4) and scores (B, A, K) before NMS, for normalised images (B, 3, H, W)."""
         features = self.backbone(images)
@@ -169,23 +182,3 @@ class DiagNet(nn.Module):
             stages = bottom_up(images)
         bottom_up.train(self.training)
         return stages
-
-    def _pad(self, instances: list[Instances]) -> tuple[Tensor, Tensor]:
-        slots = max(1, *map(len, instances))
-        boxes = torch.zeros(len(instances), slots, 4)
-        classes = torch.full((len(instances), slots), -1)
-        for i, per_image in enumerate(instances):
-            boxes[i, : len(per_image)] = per_image.gt_boxes.tensor
-            classes[i, : len(per_image)] = per_image.gt_classes
-        return boxes.to(self.device), classes.to(self.device)
-
-    def _suppress(self, boxes: Tensor, scores: Tensor, size: tuple[int, int]) -> Instances:
-        clipped = Boxes(boxes)
-        clipped.clip(size)
-        rows, classes = (scores > self.test_score_thresh).nonzero(as_tuple=True)
-        boxes, scores = clipped.tensor[rows], scores[rows, classes]
-        keep = batched_nms(boxes, scores, classes, self.test_nms_thresh)
-        keep = keep[: self.max_detections_per_image]
-        return Instances(
-            size, pred_boxes=Boxes(boxes[keep]), scores=scores[keep], pred_classes=classes[keep]
-        )

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 from xml.sax.saxutils import escape
 
@@ -11,8 +12,12 @@ import numpy as np
 from PIL import Image
 
 from d2kit.cli import main
+from d2kit.commands.reproduce.finding import unused_by
+from d2kit.config import load_settings
 from d2kit.data.folders import Folder
 from d2kit.data.synthetic import scene
+from d2kit.engine.job import prepare
+from d2kit.engine.request import make_request
 from d2kit.evaluation.scoring import detection_limit, score
 
 ROOT = Path(__file__).parents[1]
@@ -37,11 +42,28 @@ TINY = {
     "SOLVER.IMS_PER_BATCH": 2,
     "SOLVER.MAX_ITER": 2,
 }
+ALL_DETECTIONS = {
+    "MODEL.ROI_HEADS.SCORE_THRESH_TEST": 0,
+    "MODEL.RETINANET.SCORE_THRESH_TEST": 0,
+    "MODEL.DIAGNET.HEAD.SCORE_THRESH_TEST": 0,
+}
 APN, DIAGNET = "quick/apn_R_18.yaml", "quick/diagnet_R_18.yaml"
 
 
 def pairs(values):
     return [str(x) for pair in values.items() for x in pair]
+
+
+@cache
+def _unused(config):
+    settings = load_settings(config, ["INPUT.LETTERBOX", 64])
+    return unused_by(settings)
+
+
+def tiny(config, more=None):
+    """``TINY`` and ``more``, without the keys that the config's model does not read."""
+    unused = _unused(str(config))
+    return {key: value for key, value in (TINY | (more or {})).items() if key not in unused}
 
 
 def train_args(config, data, output, *flags, **opts):
@@ -54,12 +76,18 @@ def train_args(config, data, output, *flags, **opts):
         str(config),
         *source,
         *flags,
-        *pairs(TINY | given | {"OUTPUT_DIR": output}),
+        *pairs(tiny(config) | given | {"OUTPUT_DIR": output}),
     ]
 
 
 def train(*args, **opts):
     return main(train_args(*args, **opts))
+
+
+def prepared(config, data, *flags, **opts):
+    """The job that ``train`` would run."""
+    given = {key.replace("__", "."): value for key, value in opts.items()}
+    return prepare(make_request(config, data, pairs(tiny(config) | given), *flags))
 
 
 def start(arguments, *launcher, **popen):

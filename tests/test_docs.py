@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import DIAGNET, ROOT, TINY, pairs, train
+from helpers import DIAGNET, ROOT, pairs, tiny, train
 
 import d2kit
 from d2kit.cli import main
@@ -29,7 +29,9 @@ def test_examples_run(page, shapes, monkeypatch):
     if page.name == "using.md":
         assert train(DIAGNET, "DATA", "run") == 0
     full = d2kit.train
-    monkeypatch.setattr(d2kit, "train", lambda file, opts: full(file, opts=[*opts, *pairs(TINY)]))
+    monkeypatch.setattr(
+        d2kit, "train", lambda file, opts: full(file, opts=[*opts, *pairs(tiny(DIAGNET))])
+    )
     for language, text in blocks(page):
         if language == "python":
             exec(text, {})
@@ -38,7 +40,7 @@ def test_examples_run(page, shapes, monkeypatch):
             assert load_table("table.yaml").rows
         else:
             for program, *arguments in map(shlex.split, text.splitlines()):
-                shorter = pairs(TINY) if arguments[0] == "train" else []
+                shorter = pairs(tiny(DIAGNET)) if arguments[0] == "train" else []
                 assert program == "d2kit" and main([*arguments, *shorter]) == 0, arguments
 
 

@@ -20,16 +20,11 @@ DATASETS:
   TEST: []
 INPUT:
   LETTERBOX: 320
-  TEST_ZOOM: 0
+  TEST_ZOOM: auto
   MOSAIC: 0.5
   SCALE: 0.5
   SHIFT: 0.1
   HSV: [0.015, 0.4, 0.3]
-  # In place of the letterbox, if a later file or the command line gives one of these.
-  MIN_SIZE_TRAIN: [192, 256, 320, 384, 448]
-  MAX_SIZE_TRAIN: 672
-  MIN_SIZE_TEST: 480
-  MAX_SIZE_TEST: 704
 SOLVER:
   IMS_PER_BATCH: 4
   BASE_LR: 0.0007

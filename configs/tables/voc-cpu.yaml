@@ -16,16 +16,18 @@ opts:
   SOLVER.EPOCHS: 3
   TEST.AMP: true
   TEST.EVAL_PERIOD: 0
-  MODEL.RPN.BATCH_SIZE_PER_IMAGE: 128
-  MODEL.RPN.POST_NMS_TOPK_TEST: 150
-  MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE: 64
 rows:
   - name: rcnn-fpn
-    config: baselines/rcnn_R_18_FPN_small.yaml
-  - name: rcnn-apn
-    config: baselines/rcnn_R_18_FPN_small.yaml
-    opts: {MODEL.BACKBONE.NAME: build_resnet_apn_backbone}
-    versus: rcnn-fpn
+    config: quick/apn_R_18.yaml
+    opts:
+      <<: &rcnn
+        MODEL.FPN.OUT_CHANNELS: 64
+        MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG: false
+        MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_WEIGHT: 1
+        SOLVER.BASE_LR: 0.001
+        SOLVER.BACKBONE_LR_FACTOR: 0.2
+      MODEL.BACKBONE.NAME: build_resnet_fpn_backbone
+  - {name: rcnn-apn, config: quick/apn_R_18.yaml, opts: *rcnn, versus: rcnn-fpn}
   - name: dense-fpn
     config: quick/diagnet_R_18.yaml
     opts:

@@ -3,19 +3,20 @@
 import logging
 import re
 
+import torch
 from detectron2.checkpoint.c2_model_loading import align_and_update_state_dicts
-from detectron2.modeling import ResNet
 from torch import Tensor, nn
 
 from apn_d2 import APN, convert_fpn_weights
 from apn_d2.convert import without_old_buffers
 from diagnet_d2 import TimmBackbone
 
+from ..modeling.building import keys_read
+from ..modeling.interface import PaddedModel
 from ..utils.errors import UserError
+from .classes import carry_classes
 from .weights import Weights
 
-_CLASS_LAYER = re.compile(r"\.(cls_score|bbox_pred|predictor|cls_branches\.\d+\.2)\.(weight|bias)$")
-_MASK_HEAD = "roi_heads.mask_head."
 _TIMM_TO_DETECTRON2 = (
     (r"^(conv1|bn1)\.", r"stem.\1."),
     (r"^layer(\d)", lambda match: f"res{int(match[1]) + 1}"),
@@ -27,12 +28,7 @@ _TIMM_TO_DETECTRON2 = (
 logger = logging.getLogger(__name__)
 
 
-def pretrained_part(model: nn.Module) -> nn.Module | None:
-    """The ImageNet network under the neck."""
-    return next((m for m in model.modules() if isinstance(m, ResNet | TimmBackbone)), None)
-
-
-def load_weights(model: nn.Module, weights: Weights, fine_tune: bool) -> None:
+def load_weights(model: PaddedModel, weights: Weights, fine_tune: bool) -> None:
     """
     Args:
         fine_tune: allow a backbone alone, other classes, and a mask head on one side only.
@@ -42,58 +38,101 @@ def load_weights(model: nn.Module, weights: Weights, fine_tune: bool) -> None:
             raise UserError(f"{weights.source} is a backbone alone, not a trained detector")
         _load_backbone(model, weights)
         return
-    own = model.state_dict()
+    network = model.network
+    own = network.state_dict()
     try:
-        state = _with_counters(without_old_buffers(weights.state, model), own)
+        state = _with_counters(without_old_buffers(weights.state, network), own)
     except ValueError as error:
         raise UserError(
             f"{weights.source}: {error}. Set MODEL.WEIGHTS_CONFIG to the config that they were "
             "trained with."
         ) from None
+    if fine_tune or set(weights.classes) == set(model.cfg.DATASETS.CLASSES):
+        state |= carry_classes(model, state, weights, fine_tune)
     if fine_tune:
-        state = {k: v for k, v in state.items() if k in own or not k.startswith(_MASK_HEAD)}
-        fresh = [
-            key
-            for key, value in own.items()
-            if (key.startswith(_MASK_HEAD) and key not in state)
-            or (_CLASS_LAYER.search(key) and key in state and state[key].shape != value.shape)
-        ]
-        state |= {key: own[key] for key in fresh}
-        if fresh:
-            layers = ", ".join(dict.fromkeys(key.rpartition(".")[0] for key in fresh))
-            logger.info(f"Class and mask layers that are replaced, and start afresh: {layers}")
-    if any(isinstance(m, APN) for m in model.modules()) and not weights.has_apn:
+        state = _with_own_mask_head(state, own, model.mask_head())
+    if _needs_conversion(network, weights):
         try:
-            state = convert_fpn_weights(state, model)
+            state = convert_fpn_weights(state, network)
         except ValueError as error:
             raise UserError(f"{weights.source}: {error}") from None
         logger.info(f"Converted the FPN of {weights.source} to an APN with the same outputs.")
-    _load_exactly(model, state, weights.source)
+    _load_exactly(network, state, weights.source)
 
 
-def _load_backbone(model: nn.Module, weights: Weights) -> None:
-    part, state = pretrained_part(model), dict(weights.state)
+def _with_own_mask_head(
+    state: dict[str, Tensor], own: dict[str, Tensor], prefix: str
+) -> dict[str, Tensor]:
+    kept = {key: value for key, value in state.items() if key in own or not key.startswith(prefix)}
+    fresh = {key: value for key, value in own.items() if key.startswith(prefix) and key not in kept}
+    if any(value.is_floating_point() for value in fresh.values()):
+        logger.info("The weights have no mask head, so its layers start afresh.")
+    return kept | fresh
+
+
+def _needs_conversion(network: nn.Module, weights: Weights) -> bool:
+    """Whether the model has an APN where the weights have an FPN."""
+    if not any(isinstance(module, APN) for module in network.modules()):
+        return False
+    if any(".fusion." in key or ".attention." in key for key in weights.state):
+        return False
+    # An APN without gates and with add fusion has only FPN's weights.
+    return weights.plan is None or "MODEL.APN.FUSION" not in keys_read(weights.plan.cfg)
+
+
+def _load_backbone(model: PaddedModel, weights: Weights) -> None:
+    part = model.pretrained_part()
     if part is None:
         raise UserError(f"{weights.source}: the model has no ResNet or timm network to take it")
     if isinstance(part, TimmBackbone):
-        part = part.model
-        # timm's feature extractors flatten some containers, as in "stages.0" to "stages_0".
-        flat = {key.replace(".", "_"): key for key in part.state_dict()}
-        state = {flat.get(key.replace(".", "_"), key): value for key, value in state.items()}
-    elif weights.kind == "timm":
+        _load_timm_network(part, weights)
+    else:
+        _load_resnet(part, weights)
+
+
+def _load_timm_network(part: TimmBackbone, weights: Weights) -> None:
+    own = part.model.state_dict()
+    # timm's feature extractors flatten some containers, as in "stages.0" to "stages_0".
+    flat = {key.replace(".", "_"): key for key in own}
+    state = {flat.get(key.replace(".", "_"), key): value for key, value in weights.state.items()}
+    state = {key: value for key, value in state.items() if key in own}
+    _load_exactly(part.model, _with_counters(state, own), weights.source)
+
+
+def _load_resnet(part: nn.Module, weights: Weights) -> None:
+    own, state = part.state_dict(), dict(weights.state)
+    if weights.kind == "timm":
         for pattern, replacement in _TIMM_TO_DETECTRON2:
             state = {re.sub(pattern, replacement, k): v for k, v in state.items()}  # type: ignore[call-overload]
     elif weights.kind == "caffe2":
         logging.getLogger(align_and_update_state_dicts.__module__).setLevel(logging.ERROR)
-        state = align_and_update_state_dicts(part.state_dict(), state, c2_conversion=True)
+        state = align_and_update_state_dicts(own, state, c2_conversion=True)
         # These files have their statistics folded into the norms' weights.
-        state = {k: v for k, v in part.state_dict().items() if ".running_" in k} | state
-    own = part.state_dict()
+        state = {k: v for k, v in own.items() if ".running_" in k} | state
     # The classifier and stages above the last one in use are not needed. Spare blocks in a stage
     # mean a deeper network.
-    stages = {key.partition(".")[0] for key in own} if isinstance(part, ResNet) else set()
-    state = {k: v for k, v in state.items() if k in own or k.partition(".")[0] in stages}
+    stages = {key.partition(".")[0] for key in own}
+    state = {key: value for key, value in state.items() if key.partition(".")[0] in stages}
     _load_exactly(part, _with_counters(state, own), weights.source)
+    if weights.network is not None and not _computes_the_same(part, weights.network):
+        raise UserError(
+            f"{weights.source} fits Detectron2's ResNet, but is of a network that computes "
+            "something else. Use plain ResNet weights, or the network itself as a timm backbone."
+        )
+
+
+@torch.no_grad()
+def _computes_the_same(resnet: nn.Module, reference: nn.Module) -> bool:
+    """Layers without weights, such as a blur or another activation, show only in the outputs."""
+    image = torch.randn(1, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+    expected = reference.forward_intermediates(image, intermediates_only=True)  # type: ignore[operator]
+    by_shape = {stage.shape: stage for stage in expected}
+    was_training = resnet.training
+    outputs = resnet.eval()(image).values()
+    resnet.train(was_training)
+    # A dilated stage has no counterpart.
+    pairs = [(stage, by_shape[stage.shape]) for stage in outputs if stage.shape in by_shape]
+    return all((ours - theirs).norm() <= 1e-3 * theirs.norm() for ours, theirs in pairs)
 
 
 def _with_counters(state: dict[str, Tensor], own: dict[str, Tensor]) -> dict[str, Tensor]:

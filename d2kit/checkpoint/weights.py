@@ -1,7 +1,5 @@
-"""Reading weights from any source without running code, with the settings that they need."""
+"""Reading weights from any source, with the settings and the classes that they were trained for."""
 
-import logging
-import pickle
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,28 +7,22 @@ from typing import Any
 
 import numpy as np
 import torch
-from detectron2.config import CfgNode
+from detectron2.data import MetadataCatalog
 from torch import Tensor
 
 from apn_d2.convert import HIDDEN_SETTINGS
 
-from ..config import find_config, flatten, get_cfg, parse_config, set_key
-from ..config.loading import layers
+from ..config import Plan, find_config, flatten, get_cfg
+from ..config.loading import file_layers
+from ..config.values import typed
 from ..utils.compat import local_path
 from ..utils.errors import UserError
+from .files import read_checkpoint
+from .migrations import stored_plan
+from .run_folder import RunFolder
 
-FORMAT_VERSION = 1
+TIMM_SCHEME = "timm://"
 _ZOO_URL = re.compile(r"(?:detectron2://|fbaipublicfiles\.com/detectron2/)(.+)/\d+/model_final")
-_ARRAY_GLOBALS = {
-    ("collections", "OrderedDict"),
-    ("_codecs", "encode"),
-    ("numpy", "dtype"),
-    ("numpy", "ndarray"),
-    ("numpy._core.multiarray", "_reconstruct"),
-    ("numpy._core.numeric", "_frombuffer"),
-}
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -39,53 +31,20 @@ class Weights:
     state: dict[str, Tensor]
     # "detector", or the naming of a backbone alone: "timm", "caffe2" or "detectron2".
     kind: str = "detector"
-    # The HIDDEN_SETTINGS that the weights were trained under; None if that is not known.
-    settings: dict[str, Any] | None = None
-    # From d2kit's own checkpoints: the config, and everything else that they hold.
-    cfg: CfgNode | None = None
+    # Those of the HIDDEN_SETTINGS that the weights are known to have been trained under.
+    settings: dict[str, Any] = field(default_factory=dict)
+    classes: list[str] = field(default_factory=list)  # empty if they are not known
+    # From d2kit's own checkpoints: the plan, and everything else that they hold.
+    plan: Plan | None = None
     extras: dict[str, Any] = field(default_factory=dict)
+    # From timm: the network that the weights are of.
+    network: Any = None
 
-    @property
-    def has_apn(self) -> bool:
-        if self.cfg is not None:
-            return _builds_apn(self.cfg)
-        return any(".fusion." in key or ".attention." in key for key in self.state)
-
-
-def _builds_apn(cfg: CfgNode) -> bool:
-    return "apn" in cfg.MODEL.BACKBONE.NAME + cfg.MODEL.DIAGNET.BOTTOM_UP
-
-
-class _ArrayUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        module = module.replace("numpy.core.", "numpy._core.")
-        if (module, name) not in _ARRAY_GLOBALS:
-            raise pickle.UnpicklingError(f"it refers to {module}.{name}")
-        return super().find_class(module, name)
-
-
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    """The contents of a .pth or .pkl file, which may be only tensors, arrays and plain values."""
-    if not path.is_file():
-        raise UserError(f"{path}: no such checkpoint")
-    try:
-        if path.suffix == ".pkl":
-            with open(path, "rb") as file:
-                data = _ArrayUnpickler(file, encoding="latin1").load()
-        else:
-            data = torch.load(path, "cpu", weights_only=True)
-    except Exception as error:  # A damaged pickle can raise anything.
-        named = re.search(r"(?:GLOBAL|refers to) (\S+)", str(error))
-        cause = f"would run code ({named[1]})" if named else "is damaged, or not a checkpoint"
-        raise UserError(f"{path}: {cause}. Only tensors and plain values are loaded.") from None
-    if not isinstance(data, dict):
-        raise UserError(f"{path}: is not a checkpoint")
-    if data.get("format_version", 0) > FORMAT_VERSION:
-        raise UserError(
-            f"{path}: has format {data['format_version']}, and this d2kit reads up to "
-            f"{FORMAT_VERSION}. Upgrade d2kit."
-        )
-    return data
+    @classmethod
+    def of_run(cls, source: str, state: dict[str, Tensor], plan: Plan) -> "Weights":
+        values = flatten(plan.cfg)
+        settings = {key: values[key] for key in HIDDEN_SETTINGS}
+        return cls(source, state, "detector", settings, plan.cfg.DATASETS.CLASSES, plan)
 
 
 def read_weights(source: str, config: str = "") -> Weights:
@@ -95,15 +54,15 @@ def read_weights(source: str, config: str = "") -> Weights:
         config: what foreign weights were trained with. By default the model zoo's config for
             that address, or the config.yaml beside the file.
     """
-    if source.startswith("timm://"):
+    if source.startswith(TIMM_SCHEME):
         return _from_timm(source)
     path = _local_path(source)
     data = read_checkpoint(path)
     if "format_version" in data:
-        cfg = parse_config(data.pop("config"), path)
-        values = flatten(cfg)
-        settings = {key: values[key] for key in HIDDEN_SETTINGS}
-        return Weights(str(path), data.pop("model"), settings=settings, cfg=cfg, extras=data)
+        plan = stored_plan(data.pop("config"), data.pop("plan", None), path)
+        weights = Weights.of_run(str(path), data.pop("model"), plan)
+        weights.extras = data
+        return weights
 
     arrays = data.get("model", data.get("blobs", data))
     state = {
@@ -113,16 +72,34 @@ def read_weights(source: str, config: str = "") -> Weights:
     }
     weights = Weights(source, state)
     if "conv1_w" in state:
-        weights.kind = "caffe2"
+        weights.kind, weights.settings = "caffe2", {"INPUT.FORMAT": "BGR"}
     elif "stem.conv1.weight" in state:
         weights.kind = "detectron2"
-    zoo, beside = _ZOO_URL.search(source), path.with_name("config.yaml")
-    if config := config or (f"{zoo[1]}.yaml" if zoo else str(beside) if beside.is_file() else ""):
-        values = flatten(get_cfg())
-        for _, layer in layers(find_config(config)):
-            values |= layer
-        weights.settings = {key: values[key] for key in HIDDEN_SETTINGS}
+    if values := _foreign_config(source, path, config):
+        defaults = flatten(get_cfg())
+        weights.settings = typed({k: values.get(k, defaults[k]) for k in HIDDEN_SETTINGS}, source)
+        weights.classes = _classes(values)
     return weights
+
+
+def _foreign_config(source: str, path: Path, named: str) -> dict[str, Any]:
+    zoo, beside = _ZOO_URL.search(source), RunFolder.around(path).config
+    if named or zoo:
+        file = find_config(named or f"{zoo and zoo[1]}.yaml")
+    elif beside.is_file():
+        file = beside
+    else:
+        return {}
+    values = {key: value for layer in file_layers(file) for key, value in layer.values.items()}
+    return values if any(key.startswith("MODEL.") for key in values) else {}
+
+
+def _classes(values: dict[str, Any]) -> list[str]:
+    """Those of the dataset that a config trains on, if that is registered."""
+    names = typed({"DATASETS.TRAIN": values.get("DATASETS.TRAIN", ())}, "")["DATASETS.TRAIN"]
+    if not names or names[0] not in MetadataCatalog:
+        return []
+    return list(MetadataCatalog.get(names[0]).get("thing_classes", []))
 
 
 def _local_path(source: str) -> Path:
@@ -134,16 +111,15 @@ def _local_path(source: str) -> Path:
     path = Path(source).expanduser()
     if not path.is_dir():
         return path
-    for name in ("model_final.pth", "model_best.pth"):
-        if (path / name).is_file():
-            return path / name
-    raise UserError(f"{path}: holds no model_final.pth or model_best.pth; give a finished run")
+    if (file := RunFolder(path).weights()) is None:
+        raise UserError(f"{path}: holds no checkpoint; give the folder of a run")
+    return file
 
 
 def _from_timm(source: str) -> Weights:
     import timm  # Takes seconds, and prediction does without it.
 
-    name = source.removeprefix("timm://")
+    name = source.removeprefix(TIMM_SCHEME)
     try:
         model: Any = timm.create_model(name, pretrained=True)
     except Exception as error:  # Each hub client and network layer has errors of its own.
@@ -157,25 +133,4 @@ def _from_timm(source: str) -> Weights:
         "MODEL.PIXEL_STD": [round(255 * v, 3) for v in model.pretrained_cfg["std"]],
         "MODEL.RESNETS.STRIDE_IN_1X1": False,
     }
-    return Weights(source, model.state_dict(), "timm", settings)
-
-
-def adopt_settings(cfg: CfgNode, weights: Weights, explicit: set[str]) -> None:
-    """Give ``cfg`` the pixel and stride settings of ``weights``, unless the user chose others."""
-    current = flatten(cfg)
-    if weights.settings is None:
-        converts = _builds_apn(cfg) and weights.kind == "detector" and not weights.has_apn
-        if converts or (weights.source.endswith(".pkl") and cfg.INPUT.FORMAT != "BGR"):
-            raise UserError(
-                f"{weights.source} does not say which pixel mean, channel order and strides it was "
-                "trained with. Set MODEL.WEIGHTS_CONFIG to its config: a file, or a model zoo name "
-                "such as COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_1x.yaml."
-            )
-        return
-    for key, value in weights.settings.items():
-        if current[key] == value:
-            continue
-        if key in explicit:
-            raise UserError(f"{key} is {current[key]}, but {weights.source} needs {value}")
-        set_key(cfg, key, value, weights.source)
-        logger.info(f"{key} is {value}, as {weights.source} needs.")
+    return Weights(source, model.state_dict(), "timm", settings, network=model.eval())

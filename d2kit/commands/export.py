@@ -13,7 +13,7 @@ import onnxruntime
 import torch
 from PIL import Image
 
-from ..checkpoint.stored import read_analysis
+from ..checkpoint.run_folder import RunFolder
 from ..data.folders import Folder
 from ..data.images import read_image, to_rgb
 from ..data.synthetic import scene
@@ -43,7 +43,7 @@ def export(run: Path, output: Path, image_inputs: Sequence[str] = ()) -> None:
     detector = predictor.detector
     if not detector.model.fixed_shapes:
         raise UserError("Export takes DiagNet, and Faster and Mask R-CNN with the standard heads")
-    if not detector.model.batched_rcnn and not detector.cfg.INPUT.LETTERBOX:
+    if not detector.model.exports_any_size and not detector.cfg.INPUT.LETTERBOX:
         raise UserError(
             "DiagNet exports at one input size, so it must be trained with INPUT.LETTERBOX"
         )
@@ -79,7 +79,7 @@ def _images(predictor: Predictor, run: Path, inputs: Sequence[str]) -> list[np.n
             return [read_image(file) for file in split.files[:_IMAGES]]
         except (UserError, KeyError):
             logger.info(f"{path} is no longer there to check with.")
-    worst = read_analysis(run if run.is_dir() else run.parent).get("worst", [])[:_IMAGES]
+    worst = RunFolder.around(run).analysis().get("worst", [])[:_IMAGES]
     stored = [to_rgb(Image.open(io.BytesIO(base64.b64decode(x["prediction"])))) for x in worst]
     return stored or [scene(np.random.default_rng(seed), 480, 640)[0] for seed in range(_IMAGES)]
 
@@ -99,7 +99,7 @@ def verify(model: bytes, predictor: Predictor, images: list[np.ndarray]) -> int:
         # The graph's resizing differs from the predictor's by a level here and there. So the
         # predictor judges images of the model's own size, and the untraced graph all others.
         limits = predictor.detector.preprocess.limits
-        fitted = resize(image, fitted_size(len(image), image.shape[1], *limits))
+        fitted = resize(image, fitted_size(image.shape[:2], *limits))
         found = predictor(Image.fromarray(fitted))["instances"]
         predicted = [found.pred_boxes.tensor, found.scores, found.pred_classes]
         predicted += [found.pred_masks] if found.has("pred_masks") else []

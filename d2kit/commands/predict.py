@@ -18,9 +18,9 @@ from tqdm import tqdm
 
 from ..data.images import read_image
 from ..data.loader import prefetch
+from ..data.views import Preprocessor
 from ..evaluation.coco import to_results
 from ..evaluation.scoring import Result
-from ..inference.detector import Preprocessor
 from ..inference.inputs import MARKER, Source, expand
 from ..inference.predictor import Predictor
 from ..report import drawing

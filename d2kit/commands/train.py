@@ -3,7 +3,7 @@
 import argparse
 
 from ..engine.hooks import Stopped
-from ..engine.launching import train
+from ..engine.launching import end_rank, train, under_torchrun
 
 
 def run(args: argparse.Namespace) -> int:
@@ -11,4 +11,6 @@ def run(args: argparse.Namespace) -> int:
         train(**vars(args))
     except Stopped as stop:
         return 128 + stop.signal_number
+    if under_torchrun():
+        end_rank(0)
     return 0

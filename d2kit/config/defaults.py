@@ -6,6 +6,21 @@ from detectron2.config import CfgNode
 from apn_d2 import add_apn_config
 from diagnet_d2 import add_diagnet_config
 
+# The model sees images whose sides are multiples of this: the stride of a backbone's last stage.
+SIZE_MULTIPLE = 32
+
+AUTO = "auto"
+# The keys that take ``auto``, for the plan to choose their value. The first have it by default.
+AUTO_BY_DEFAULT = (
+    "DATALOADER.NUM_WORKERS",
+    "MODEL.DEVICE",
+    "MODEL.DIAGNET.DIAGONAL.EPOCH_ITERS",
+    "OUTPUT_DIR",
+    "SOLVER.CHECKPOINT_PERIOD",
+    "TEST.EVAL_PERIOD",
+)
+AUTO_KEYS = (*AUTO_BY_DEFAULT, "INPUT.TEST_ZOOM", "MODEL.MASK_ON", "SEED")
+
 
 def add_d2kit_config(cfg: CfgNode) -> None:
     # A dataset's folder, COCO JSON or data.yaml. It takes the place of DATASETS.TRAIN and TEST.
@@ -18,7 +33,7 @@ def add_d2kit_config(cfg: CfgNode) -> None:
 
     # Fit every image into a square of this side. 0 resizes by MIN_SIZE and MAX_SIZE.
     cfg.INPUT.LETTERBOX = 0
-    # With LETTERBOX: test at this multiple of its side. 0 chooses by the size of the objects.
+    # With LETTERBOX: test at this multiple of its side.
     cfg.INPUT.TEST_ZOOM = 1.0
     # With LETTERBOX: the chance of a mosaic, and the share of the run that has mosaics.
     cfg.INPUT.MOSAIC = 0.0
@@ -29,14 +44,10 @@ def add_d2kit_config(cfg: CfgNode) -> None:
     # The largest change of hue, saturation and value.
     cfg.INPUT.HSV = [0.0, 0.0, 0.0]
 
-    # -1 chooses by the cores and the device.
-    cfg.DATALOADER.NUM_WORKERS = -1
     # Training images stay decoded in memory if all of them fit in this many GiB.
     cfg.DATALOADER.CACHE_GB = 2.0
     cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS = False
 
-    # "auto" is CUDA where there is one, else the CPU.
-    cfg.MODEL.DEVICE = "auto"
     # The config that MODEL.WEIGHTS was trained with, if it was not trained by d2kit.
     cfg.MODEL.WEIGHTS_CONFIG = ""
 
@@ -54,15 +65,10 @@ def add_d2kit_config(cfg: CfgNode) -> None:
     cfg.SOLVER.ACCUMULATION = 1
     # Above 0, score and save a moving average of the weights.
     cfg.SOLVER.EMA_DECAY = 0.0
-    # 0 is a tenth of the run, but at least 100 and at most 5,000 steps.
-    cfg.SOLVER.CHECKPOINT_PERIOD = 0
     cfg.SOLVER.CHECKPOINTS_KEPT = 2
     # bfloat16 where the device has it, for training and for testing.
     cfg.SOLVER.AMP.ENABLED = True
     cfg.TEST.AMP = True
-    # -1 divides the run into up to five equal parts, each of at least 200 steps and of 4 training
-    # images for each one that is scored. 0 scores only at the end.
-    cfg.TEST.EVAL_PERIOD = -1
 
     cfg.SPEED = CfgNode()
     # Batched RPN and ROI heads, channels-last and folded norms. False is Detectron2's own path.
@@ -72,8 +78,6 @@ def add_d2kit_config(cfg: CfgNode) -> None:
     cfg.SPEED.CUDA_GRAPHS = True
 
     cfg.SEED = 0
-    # Empty is output/<config>, or output/<config>-<data> with DATASETS.PATH.
-    cfg.OUTPUT_DIR = ""
 
 
 def get_cfg() -> CfgNode:

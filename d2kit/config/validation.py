@@ -1,10 +1,11 @@
-"""Refuse, before any work, a setting that would fail later or go unheeded."""
+"""Refuse, before any work, a setting that would fail later."""
 
 import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY
 
 from ..utils.errors import UserError, nearest
+from .defaults import AUTO, SIZE_MULTIPLE
 from .loading import flatten
 
 _CHOICES: dict[str, tuple] = {
@@ -27,6 +28,7 @@ _CHOICES: dict[str, tuple] = {
 _POSITIVE = (
     "SOLVER.ACCUMULATION",
     "SOLVER.BASE_LR",
+    "SOLVER.CHECKPOINT_PERIOD",
     "SOLVER.CHECKPOINTS_KEPT",
     "SOLVER.IMS_PER_BATCH",
     "SOLVER.MAX_ITER",
@@ -57,18 +59,20 @@ def validate(cfg: CfgNode) -> None:
     for key, length in (("INPUT.HSV", 3), ("SOLVER.ITER_RANGE", 2), ("MODEL.PIXEL_MEAN", 3)):
         if len(values[key]) != length:
             raise UserError(f"{key} must be {length} numbers, not {values[key]}")
-    if cfg.INPUT.LETTERBOX < 0 or cfg.INPUT.LETTERBOX % 32:
-        raise UserError(f"INPUT.LETTERBOX must be a multiple of 32, not {cfg.INPUT.LETTERBOX}")
-    if not 0 <= cfg.INPUT.TEST_ZOOM <= 8:
+    if cfg.INPUT.LETTERBOX < 0 or cfg.INPUT.LETTERBOX % SIZE_MULTIPLE:
+        raise UserError(
+            f"INPUT.LETTERBOX must be a multiple of {SIZE_MULTIPLE}, not {cfg.INPUT.LETTERBOX}"
+        )
+    if not 0 < cfg.INPUT.TEST_ZOOM <= 8:
         raise UserError(f"INPUT.TEST_ZOOM must be from 0 to 8, not {cfg.INPUT.TEST_ZOOM}")
-    if not cfg.INPUT.LETTERBOX and cfg.INPUT.TEST_ZOOM not in (0, 1):
+    if not cfg.INPUT.LETTERBOX and cfg.INPUT.TEST_ZOOM != 1:
         raise UserError("INPUT.TEST_ZOOM needs INPUT.LETTERBOX; without it, set MIN_SIZE_TEST")
     if not cfg.INPUT.LETTERBOX and (cfg.INPUT.MOSAIC or cfg.INPUT.SCALE or cfg.INPUT.SHIFT):
         raise UserError("INPUT.MOSAIC, SCALE and SHIFT need INPUT.LETTERBOX")
 
 
 def choose_device(name: str) -> str:
-    if name == "auto":
+    if name == AUTO:
         return "cuda" if torch.cuda.is_available() else "cpu"
     if name not in ("cpu", "cuda"):
         raise UserError(

@@ -1,67 +1,29 @@
-"""One training sample: images placed on a canvas, with their objects.
+"""One training sample: views of images on a canvas, with their objects.
 
-Detectron2's resize-and-flip, the letterbox and the mosaic differ only in where images go.
+Detectron2's resize-and-flip, the letterbox and the mosaic differ only in where the views go.
 """
 
-import mmap
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 from detectron2.config import CfgNode
 
-from ..ops import segmentations
-from ..utils.errors import UserError
-from .images import read_image
-from .records import Kind, Split
-from .views import fitted_size, resize
+from diagnet_d2.padded import MASK_SIZE
 
-# Each object's mask is rasterised over its own box at this many pixels a side.
-MASK_SIZE = 112
+from ..ops import segmentations
+from .image_store import ImageStore
+from .records import Kind, Split
+from .views import View, fitted_size
 
 
 @dataclass
 class Sample:
     image: np.ndarray  # (H, W, 3) uint8 RGB
+    windows: np.ndarray  # (V, 4) XYXY, the parts of it that are not padding
     boxes: np.ndarray  # (G, 4) XYXY
     classes: np.ndarray  # (G,)
     masks: np.ndarray  # (G, M, M) uint8, all zero where there is none; M is 0 without MASK_ON
-
-
-class _Tile(NamedTuple):
-    image: int
-    size: tuple[int, int]  # height and width once resized
-    x: int
-    y: int
-
-
-class ImageStore:
-    """Reads a split's images. If all fit in ``budget`` bytes, each is decoded only once."""
-
-    def __init__(self, split: Split, budget: float) -> None:
-        self.split = split
-        self.offsets = np.concatenate([[0], (3 * split.sizes.prod(1)).cumsum()]) + len(split)
-        # Anonymous memory, shared with forked workers. Its first bytes say which images it holds.
-        fits = self.offsets[-1] <= budget
-        self.memory = (
-            np.frombuffer(mmap.mmap(-1, int(self.offsets[-1])), np.uint8) if fits else None
-        )
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        if self.memory is None:
-            return self._read(index)
-        pixels = self.memory[self.offsets[index] : self.offsets[index + 1]]
-        if not self.memory[index]:
-            pixels[:] = self._read(index).ravel()
-            self.memory[index] = 1
-        return pixels.reshape(*self.split.sizes[index], 3)
-
-    def _read(self, index: int) -> np.ndarray:
-        image = read_image(file := self.split.files[index])
-        if image.shape[:2] != tuple(self.split.sizes[index]):
-            raise UserError(f"{file}: the image has changed its size since the run began")
-        return image
 
 
 class Augmenter:
@@ -76,84 +38,95 @@ class Augmenter:
 
     def __call__(self, index: int, rng: np.random.Generator, mosaic: bool) -> Sample:
         if self.input.LETTERBOX:
-            tiles = self._square_layout(index, rng, mosaic and rng.random() < self.input.MOSAIC)
+            views = self._letterbox(index, rng, mosaic and rng.random() < self.input.MOSAIC)
             canvas = self._blank.copy()
         else:
-            tiles = [_Tile(index, self._shortest_edge(index, rng), 0, 0)]
-            canvas = np.empty((*tiles[0].size, 3), np.uint8)
-        placed = zip(*(self._place(tile, canvas) for tile in tiles), strict=True)
+            views = [(index, self._shortest_edge(index, rng))]
+            canvas = np.empty((*views[0][1].size, 3), np.uint8)
+        flipped = self.input.RANDOM_FLIP != "none" and rng.random() < 0.5
+        horizontal = self.input.RANDOM_FLIP == "horizontal"
+        if flipped and len(views) == 1:  # The image turns over, and its padding stays.
+            views = [(index, _opposite(views[0][1], canvas.shape[:2], horizontal))]
+        placed = zip(*(self._place(image, view, canvas) for image, view in views), strict=True)
         sample = Sample(canvas, *map(np.concatenate, placed))
-        if self.input.RANDOM_FLIP != "none" and rng.random() < 0.5:
-            _flip(sample, horizontal=self.input.RANDOM_FLIP == "horizontal")
+        if flipped:
+            _flip(sample, horizontal)
         if any(self.input.HSV):
             sample.image = _jitter_hsv(sample.image, rng.uniform(-1, 1, 3) * self.input.HSV)
         return sample
 
-    def _shortest_edge(self, index: int, rng: np.random.Generator) -> tuple[int, int]:
+    def _shortest_edge(self, index: int, rng: np.random.Generator) -> View:
         sizes = np.atleast_1d(self.input.MIN_SIZE_TRAIN)
         if self.input.MIN_SIZE_TRAIN_SAMPLING == "range":
             sizes = np.arange(sizes[0], sizes[-1] + 1)
-        height, width = self.split.sizes[index]
-        return fitted_size(height, width, rng.choice(sizes), self.input.MAX_SIZE_TRAIN)
+        size = self.split.sizes[index]
+        return View(size, fitted_size(size, rng.choice(sizes), self.input.MAX_SIZE_TRAIN))
 
-    def _square_layout(self, index: int, rng: np.random.Generator, mosaic: bool) -> list[_Tile]:
+    def _letterbox(
+        self, index: int, rng: np.random.Generator, mosaic: bool
+    ) -> list[tuple[int, View]]:
         side = self.input.LETTERBOX
-        zoom = 1 + rng.uniform(-1, 1) * self.input.SCALE
-        centre = side * (0.5 + rng.uniform(-1, 1, 2) * self.input.SHIFT)
-        indices = rng.permutation([index, *rng.integers(len(self.split), size=3 * mosaic)])
-        sizes = [fitted_size(h, w, side * zoom, side * zoom) for h, w in self.split.sizes[indices]]
-        if not mosaic:
-            height, width = sizes[0]
-            return [
-                _Tile(index, sizes[0], round(centre[0] - width / 2), round(centre[1] - height / 2))
-            ]
-        # Four images meet at a random point.
-        x, y = (centre + rng.uniform(-0.5, 0.5, 2) * side * zoom).astype(int)
+        longest = side * (1 + rng.uniform(-1, 1) * self.input.SCALE)
+        shift = side * self.input.SHIFT * rng.uniform(-1, 1, 2)
+        others = rng.integers(len(self.split), size=3 if mosaic else 0)
+        indices = rng.permutation([index, *others]).tolist()
+        sizes = [fitted_size(self.split.sizes[i], longest, longest) for i in indices]
+        if mosaic:  # Four images meet at a random point.
+            point = (side / 2 + shift + rng.uniform(-0.5, 0.5, 2) * longest).astype(int)
+            reaches = ([1, 1], [0, 1], [1, 0], [0, 0])  # whether each lies to its left, and above
+            corners = [point - size[::-1] * r for size, r in zip(sizes, reaches, strict=True)]
+        else:
+            # The shifts reach the top left corner, where a test image lies.
+            centred = (side - sizes[0][::-1]) / 2
+            corners = [(np.minimum(centred, side * self.input.SHIFT) + shift).round().astype(int)]
         return [
-            _Tile(i, (h, w), x if corner % 2 else x - w, y if corner // 2 else y - h)
-            for corner, (i, (h, w)) in enumerate(zip(indices, sizes, strict=True))
+            (i, View(self.split.sizes[i], size, np.tile(corner, 2)))
+            for i, size, corner in zip(indices, sizes, corners, strict=True)
         ]
 
-    def _place(self, tile: _Tile, canvas: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Draw a tile, and return the boxes, classes and masks of what shows of its objects."""
-        split, (height, width) = self.split, tile.size
-        limit = np.tile(canvas.shape[1::-1], 2)
-        origin = np.tile([tile.x, tile.y], 2)
-        x0, y0, x1, y1 = region = (origin + [0, 0, width, height]).clip(0, limit)
-        if x1 > x0 and y1 > y0:
-            pixels = resize(self.images[tile.image], tile.size)
-            canvas[y0:y1, x0:x1] = pixels[y0 - tile.y : y1 - tile.y, x0 - tile.x : x1 - tile.x]
+    def _place(self, index: int, view: View, canvas: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Draw a view. Return its window, and the boxes, classes and masks of what it shows."""
+        split, window = self.split, view.window(canvas.shape[:2])
+        if (window[2:] > window[:2]).all():
+            view.draw(self.images[index], canvas)
 
-        objects = split.objects(tile.image)
-        scale = np.tile(np.divide(tile.size, split.sizes[tile.image])[::-1], 2)
-        whole = split.boxes[objects] * scale + origin
-        boxes = whole.clip(np.tile(region[:2], 2), np.tile(region[2:], 2))
+        objects = split.objects(index)
+        whole = view.to_canvas(split.boxes[objects])
+        boxes = whole.clip(np.tile(window[:2], 2), np.tile(window[2:], 2))
         extent, whole_extent = boxes[:, 2:] - boxes[:, :2], whole[:, 2:] - whole[:, :2]
         # A cut object stays if a tenth of it, and two pixels each way, still show.
         keep = (extent > np.minimum(whole_extent / 2, 2).clip(1e-3)).all(1)
         keep &= extent.prod(1) > 0.1 * whole_extent.prod(1)
 
         for i in np.flatnonzero(split.kinds[objects] == Kind.IGNORE):
-            x0, y0, x1, y1 = window = boxes[i].round().astype(int)
+            x0, y0, x1, y1 = region = boxes[i].round().astype(int)
             if x1 > x0 and y1 > y0:
                 mask = segmentations.parse(split.masks[objects[i]])
-                covered = segmentations.rasterize(mask, (window - origin) / scale, y1 - y0, x1 - x0)
+                covered = segmentations.rasterize(mask, view.to_image(region), y1 - y0, x1 - x0)
                 canvas[y0:y1, x0:x1][covered > 0] = self.fill
 
         keep &= split.kinds[objects] <= Kind.DIFFICULT
         objects, boxes, side = objects[keep], boxes[keep], self.mask_size
         bitmaps = np.zeros((len(objects), side, side), np.uint8)
-        for bitmap, j, box in zip(bitmaps, objects, (boxes - origin) / scale, strict=True):
+        for bitmap, j, box in zip(bitmaps, objects, view.to_image(boxes), strict=True):
             if side and (blob := split.masks[j]):
                 bitmap[:] = segmentations.rasterize(segmentations.parse(blob), box, side, side)
-        return boxes, split.labels[objects], bitmaps
+        return window[None], boxes, split.labels[objects], bitmaps
+
+
+def _opposite(view: View, canvas_size: tuple[int, ...], horizontal: bool) -> View:
+    """The view at the place from which flipping the canvas brings it back."""
+    spare = np.tile((canvas_size - view.size)[::-1], 2)
+    moved = np.tile([horizontal, not horizontal], 2)
+    return View(view.image_size, view.size, np.where(moved, spare - view.origin, view.origin))
 
 
 def _flip(sample: Sample, horizontal: bool) -> None:
-    sample.image = cv2.flip(sample.image, int(horizontal))
-    sample.masks = np.flip(sample.masks, 2 if horizontal else 1)
-    ends = [0, 2] if horizontal else [1, 3]
-    sample.boxes[:, ends] = sample.image.shape[int(horizontal)] - sample.boxes[:, ends[::-1]]
+    axis, ends = (1, [0, 2]) if horizontal else (0, [1, 3])
+    sample.image = cv2.flip(sample.image, axis)
+    sample.masks = np.flip(sample.masks, 1 + axis)
+    for boxes in (sample.boxes, sample.windows):
+        boxes[:, ends] = sample.image.shape[axis] - boxes[:, ends[::-1]]
 
 
 def _jitter_hsv(image: np.ndarray, change: np.ndarray) -> np.ndarray:

@@ -78,7 +78,8 @@ def _fetch(url: str, file: Path) -> None:
             if response.status_code == requests.codes.range_not_satisfiable:
                 return  # All of it is here already.
             response.raise_for_status()
-            have *= response.status_code == requests.codes.partial_content
+            if response.status_code != requests.codes.partial_content:
+                have = 0  # The server sends the whole file.
             total = have + int(response.headers.get("Content-Length", 0))
             bar = tqdm(
                 desc=file.name, initial=have, total=total, unit="B", unit_scale=True, disable=None

@@ -1,7 +1,4 @@
-"""Padded training batches, from any step of the run.
-
-Shapes: N images, G object slots, M the side of a mask.
-"""
+"""Padded training batches, from any step of the run."""
 
 import signal
 from collections.abc import Generator, Sequence
@@ -15,38 +12,25 @@ from detectron2.utils import comm
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from diagnet_d2.padded import pad, pad_ground_truth
+
+from ..config import SIZE_MULTIPLE
+from ..ops.batch import Batch, stack_images
 from ..utils.errors import UserError
 from .augment import Augmenter, Sample
-from .images import usable_cores
 from .records import Split
 from .sampler import BatchPlan
-from .views import round_up
-
-# "images" (N, H, W, 3) uint8 RGB and "image_sizes" (N, 2); in training also "gt_boxes"
-# (N, G, 4), "gt_classes" (N, G) with -1 in empty slots, and with masks "gt_masks" (N, G, M, M).
-Batch = dict[str, Tensor]
+from .views import padded_size
 
 
-def stack_images(images: Sequence[np.ndarray], height: int, width: int) -> Batch:
-    pixels = np.zeros((len(images), height, width, 3), np.uint8)
-    for slot, image in zip(pixels, images, strict=True):
-        slot[: image.shape[0], : image.shape[1]] = image
-    sizes = torch.tensor([image.shape[:2] for image in images])
-    return {"images": torch.from_numpy(pixels), "image_sizes": sizes}
+def collate(samples: Sequence[Sample], height: int, width: int, windows: int) -> Batch:
+    def column(name: str) -> list[Tensor]:
+        return [torch.from_numpy(np.ascontiguousarray(getattr(s, name))) for s in samples]
 
-
-def collate(samples: Sequence[Sample], height: int, width: int) -> Batch:
-    slots, side = max(1, *(len(s.boxes) for s in samples)), samples[0].masks.shape[1]
-    boxes = np.zeros((len(samples), slots, 4), np.float32)
-    classes = np.full((len(samples), slots), -1)
-    masks = np.zeros((len(samples), slots, side, side), np.uint8)
-    for i, sample in enumerate(samples):
-        count = len(sample.boxes)
-        boxes[i, :count], classes[i, :count] = sample.boxes, sample.classes
-        masks[i, :count] = sample.masks
-    targets = {"gt_boxes": boxes, "gt_classes": classes, **({"gt_masks": masks} if side else {})}
-    batch = stack_images([s.image for s in samples], height, width)
-    return batch | {name: torch.from_numpy(array) for name, array in targets.items()}
+    batch = stack_images([sample.image for sample in samples], height, width)
+    batch["windows"] = pad(column("windows"), slots=windows)
+    masks = column("masks") if samples[0].masks.shape[1] else []
+    return batch | pad_ground_truth([b.float() for b in column("boxes")], column("classes"), masks)
 
 
 class TrainBatches(Dataset):
@@ -59,6 +43,7 @@ class TrainBatches(Dataset):
     def __init__(self, cfg: CfgNode, split: Split, plan: BatchPlan, mosaic_until: int) -> None:
         self.augment = Augmenter(cfg, split)
         self.plan, self.mosaic_until = plan, mosaic_until
+        self.windows = 4 if cfg.INPUT.MOSAIC else 1
         self.accumulation = cfg.SOLVER.ACCUMULATION
         self.rank, self.parts = comm.get_rank(), comm.get_world_size() * self.accumulation
         # A GPU is fastest on a few shapes that it has seen before; a CPU on the least padding.
@@ -78,15 +63,15 @@ class TrainBatches(Dataset):
             for i in range(first, first + size)
         ]
         height, width = np.max([s.image.shape[:2] for s in samples], axis=0).tolist()
-        return collate(samples, self._padded(height), self._padded(width))
+        return collate(samples, self._padded(height), self._padded(width), self.windows)
 
     def _padded(self, length: int) -> int:
-        """Round up to 32, or to a ladder that descends from the size limit in tenths."""
+        """With ``few_shapes``, sides are the size limit less a multiple of a tenth of it."""
         if not self.few_shapes or length > max(self.limits):
-            return round_up(length, 32)
-        top = round_up(min(limit for limit in self.limits if limit >= length), 32)
-        rung = 32 * max(round(min(top, 1344) / 320), 1)
-        return top - (top - length) // rung * rung
+            return padded_size(length)
+        largest = padded_size(min(limit for limit in self.limits if limit >= length))
+        tenth = SIZE_MULTIPLE * max(round(min(largest, 1344) / 10 / SIZE_MULTIPLE), 1)
+        return largest - (largest - length) // tenth * tenth
 
 
 class _Guarded(Dataset):
@@ -109,16 +94,14 @@ def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)
 
 
-def count_workers(cfg: CfgNode) -> int:
-    if cfg.DATALOADER.NUM_WORKERS >= 0:
-        return cfg.DATALOADER.NUM_WORKERS
-    cores = usable_cores() // (comm.get_local_size() if comm.get_world_size() > 1 else 1)
-    return cores // 8 if cfg.MODEL.DEVICE == "cpu" else min(max(cores - 2, 1), 12)
+def suitable_workers(device: str, cores: int) -> int:
+    """On a CPU the model needs the cores; a GPU needs only two of them."""
+    return cores // 8 if device == "cpu" else min(max(cores - 2, 1), 12)
 
 
 def prefetch(dataset: Any, items: range, cfg: CfgNode) -> Generator[Any, None, None]:
     """``dataset[i]`` for each of ``items``, made ahead in workers. Close it to stop them."""
-    workers = min(count_workers(cfg), len(items) - 1) if items else 0
+    workers = min(cfg.DATALOADER.NUM_WORKERS, len(items) - 1) if items else 0
     loader = DataLoader(
         _Guarded(dataset),
         batch_size=None,
@@ -137,5 +120,4 @@ def prefetch(dataset: Any, items: range, cfg: CfgNode) -> Generator[Any, None, N
                 raise item
             yield item
     finally:
-        if workers:
-            iterator._shutdown_workers()
+        del iterator  # This stops its workers now, even while a traceback holds this frame.

@@ -6,6 +6,8 @@ them without copying.
 Shapes: I images, O objects.
 """
 
+import hashlib
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -102,6 +104,15 @@ class Split:
     @property
     def has_masks(self) -> bool:
         return bool((self.masks.present & self.trainable).any())
+
+    def digest(self) -> str:
+        """Changes with the labels and the images' names and lengths, but not when they move."""
+        images = [(os.path.basename(file), os.path.getsize(file)) for file in self.files]
+        digest = hashlib.sha256(ascii([images, self.classes]).encode())
+        for column in (self.sizes, self.offsets, self.boxes, self.labels, self.kinds):
+            digest.update(np.ascontiguousarray(column))
+        digest.update(self.masks.data)
+        return digest.hexdigest()[:16]
 
     def untrainable(self) -> str:
         """Why there is nothing to learn from; empty if there is."""

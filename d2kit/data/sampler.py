@@ -1,6 +1,9 @@
 """Which images make each step's batch: a function of the seed and the step alone."""
 
+import math
+
 import numpy as np
+from detectron2.config import CfgNode
 
 
 class BatchPlan:
@@ -17,9 +20,14 @@ class BatchPlan:
         if not group or min(map(len, self.groups)) < batch_size:
             self.groups = [np.arange(len(sizes))]
         self.batch_size, self.seed = batch_size, seed
-        self._group_steps = [-(-len(g) // batch_size) for g in self.groups]
+        self._group_steps = [math.ceil(len(g) / batch_size) for g in self.groups]
         self.steps_per_epoch = sum(self._group_steps)
         self._epoch, self._batches = -1, np.empty(0)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, sizes: np.ndarray) -> "BatchPlan":
+        group = cfg.DATALOADER.ASPECT_RATIO_GROUPING and not cfg.INPUT.LETTERBOX
+        return cls(sizes, cfg.SOLVER.IMS_PER_BATCH, cfg.SEED, group)
 
     def __getitem__(self, step: int) -> np.ndarray:
         epoch, position = divmod(step, self.steps_per_epoch)

@@ -1,39 +1,111 @@
-"""The size that a model sees an image at, for training, scoring and prediction alike."""
+"""The view: an image at a scale, of which a canvas shows a window.
+
+Training samples, test batches and the exported graph all get their pixels and map their boxes
+through it. Its arithmetic is written so that it runs on NumPy arrays and on traced tensors alike.
+"""
 
 import math
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
+from torch import Tensor
 from torch.nn import functional as F
 
+from ..config import SIZE_MULTIPLE
+from ..ops.batch import Batch, stack_images
+from ..ops.boxes import clip
 
-def test_square(cfg: CfgNode) -> int:
-    """The side of the letterbox in testing; 0 if there is none."""
-    return round_up(math.ceil(cfg.INPUT.LETTERBOX * (cfg.INPUT.TEST_ZOOM or 1)), 32)
-
-
-def test_limits(cfg: CfgNode) -> tuple[int, int]:
-    """The largest short side and the largest long side of a test image; 0 keeps its size."""
-    if side := test_square(cfg):
-        return side, side
-    return cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST
+_XYXY = [1, 0, 1, 0]  # from height and width
 
 
-def fitted_size(height: int, width: int, short: float, long: float) -> tuple[int, int]:
-    """Height and width under Detectron2's ``ResizeShortestEdge(short, long)``."""
-    scale = min(short / min(height, width), long / max(height, width)) if short else 1
-    return max(int(height * scale + 0.5), 1), max(int(width * scale + 0.5), 1)
+class View(NamedTuple):
+    image_size: Any  # (..., 2) height and width of the image
+    size: Any  # (..., 2) the same at the view's scale
+    origin: Any = 0  # (..., 4) x, y, x, y: where the image's top left corner is on the canvas
+
+    def to_canvas(self, boxes: Any) -> Any:
+        return boxes * (self.size / self.image_size)[..., _XYXY] + self.origin
+
+    def to_image(self, boxes: Any) -> Any:
+        return (boxes - self.origin) * (self.image_size / self.size)[..., _XYXY]
+
+    def window(self, canvas_size: Sequence[int]) -> np.ndarray:
+        """The XYXY part of a canvas that the image covers."""
+        whole = self.origin + np.array([0, 0, self.size[1], self.size[0]])
+        return whole.clip(0, np.array(canvas_size)[_XYXY])
+
+    def pixels(self, image: np.ndarray) -> np.ndarray:
+        """The whole image at the view's scale."""
+        return resize(image, (int(self.size[0]), int(self.size[1])))
+
+    def draw(self, image: np.ndarray, canvas: np.ndarray) -> None:
+        x0, y0, x1, y1 = window = self.window(canvas.shape[:2])
+        left, top, right, bottom = window - self.origin
+        canvas[y0:y1, x0:x1] = self.pixels(image)[top:bottom, left:right]
 
 
-def resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def fitted_size(image_size: Any, short: float, long: float) -> Any:
+    """The size (2,) under Detectron2's ``ResizeShortestEdge(short, long)``; 0 keeps the size."""
+    if not short:
+        return image_size
+    is_tensor = isinstance(image_size, Tensor)
+    sides = image_size.double() if is_tensor else np.asarray(image_size, float)
+    scale = (short / sides.min()).clip(max=long / sides.max())
+    size = (sides * scale + 0.5).clip(min=1)
+    return size.long() if is_tensor else size.astype(np.int64)
+
+
+def padded_size(size: Any) -> Any:
+    return (size + SIZE_MULTIPLE - 1) // SIZE_MULTIPLE * SIZE_MULTIPLE
+
+
+def resize(image: np.ndarray, size: Sequence[int]) -> np.ndarray:
     """Pillow's bilinear resize of (H, W, 3) uint8, to within 1, in PyTorch's faster kernel."""
-    if image.shape[:2] == size:
+    if image.shape[:2] == tuple(size):
         return image
     pixels = torch.from_numpy(np.require(image, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
-    pixels = F.interpolate(pixels, size, mode="bilinear", antialias=True)
+    pixels = F.interpolate(pixels, [int(n) for n in size], mode="bilinear", antialias=True)
     return pixels.permute(0, 2, 3, 1)[0].numpy()
 
 
-def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
+class Preprocessor(NamedTuple):
+    """Makes test batches. An image's padding depends on that image alone, never on its batch."""
+
+    limits: tuple[int, int]  # the largest short side and the largest long side
+    square: int  # the side to pad to; 0 pads each image by its own size
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> "Preprocessor":
+        if side := padded_size(math.ceil(cfg.INPUT.LETTERBOX * cfg.INPUT.TEST_ZOOM)):
+            return cls((side, side), side)
+        return cls((cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST), 0)
+
+    def view(self, image_size: Any) -> View:
+        return View(image_size, fitted_size(image_size, *self.limits))
+
+    def canvas_size(self, view: View) -> Any:
+        return view.size.clip(min=self.square) if self.square else padded_size(view.size)
+
+    def __call__(self, images: Sequence[np.ndarray]) -> list[Batch]:
+        """Batches of neighbours of one padded size, from (H, W, 3) RGB images, in order."""
+        pairs = [(image, self.view(np.array(image.shape[:2]))) for image in images]
+        batches = []
+        for size, group in groupby(pairs, lambda pair: self.canvas_size(pair[1]).tolist()):
+            members = list(group)
+            batch = stack_images([view.pixels(image) for image, view in members], *size)
+            batch["output_sizes"] = torch.tensor([image.shape[:2] for image, _ in members])
+            batches.append(batch)
+        return batches
+
+
+def to_output_size(found: dict[str, Tensor], batch: Batch) -> dict[str, Tensor]:
+    """Padded detections in the pixels of the original images. Empty boxes are struck out."""
+    sizes, scaled = batch["output_sizes"], batch["image_sizes"]
+    view = View(sizes[:, None].float(), scaled[:, None].float())
+    boxes = clip(view.to_image(found["boxes"]), sizes)
+    scores = torch.where((boxes[..., 2:] - boxes[..., :2]).amin(2) > 0, found["scores"], -1)
+    return found | {"boxes": boxes, "scores": scores}

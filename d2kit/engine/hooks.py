@@ -1,5 +1,6 @@
 """What happens between steps: logging, checkpoints, scoring, and stopping on a signal."""
 
+import hashlib
 import logging
 import math
 import signal
@@ -7,18 +8,23 @@ import sys
 import threading
 import time
 from datetime import timedelta
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from detectron2.engine import HookBase
 from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
-from detectron2.utils.events import JSONWriter, TensorboardXWriter
+from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from ..checkpoint.run_folder import RunFolder
+from ..checkpoint.files import read_checkpoint, write_checkpoint
 from ..checkpoint.weights import Weights
+from ..config import flatten
 from ..evaluation.testing import Metrics, evaluate, headline
 from ..inference.detector import Detector
+from ..utils.errors import SharedError
+from .job import Job
 
 _LOG_PERIOD = 20
 
@@ -36,21 +42,28 @@ def _due(done: int, period: int) -> bool:
     return period > 0 and done % period == 0
 
 
+def _save(job: Job, file: Path, checkpoint: dict[str, Any]) -> None:
+    if comm.is_main_process():
+        kept = job.cfg.SOLVER.CHECKPOINTS_KEPT
+        job.folder.save(file, partial(write_checkpoint, checkpoint), kept)
+
+
+def detector_of(job: Job, checkpoint: dict[str, Any]) -> Detector:
+    return Detector(job.cfg, Weights.of_run("the model in training", checkpoint["model"], job.plan))
+
+
 class Progress(HookBase):
     """A bar on a terminal, plain lines in the log, metrics.json and TensorBoard."""
 
-    def __init__(self, folder: RunFolder) -> None:
-        self.folder = folder
-        self.writers: list[Any] = []
+    def __init__(self, job: Job) -> None:
+        self.folder = job.folder
+        self.board: Any = None
 
     def before_train(self) -> None:
         trainer, main = self.trainer, comm.is_main_process()
         if main:
             self.folder.rewind(trainer.start_iter)
-            self.writers = [
-                JSONWriter(str(self.folder.path / "metrics.json")),
-                TensorboardXWriter(str(self.folder.path), purge_step=trainer.start_iter),
-            ]
+            self.board = SummaryWriter(str(self.folder.path), purge_step=trainer.start_iter)
         self.bar = tqdm(
             desc="Training",
             initial=trainer.start_iter,
@@ -60,55 +73,54 @@ class Progress(HookBase):
             dynamic_ncols=True,
             disable=not (main and sys.stderr.isatty()),
         )
-        self.mark = trainer.start_iter, time.perf_counter()
+        self.last_done, self.last_time = trainer.start_iter, time.perf_counter()
 
     def after_step(self) -> None:
         trainer, done = self.trainer, self.trainer.iter + 1
         self.bar.update()
-        if (
-            _due(done, _LOG_PERIOD)
-            or done == trainer.max_iter
-            or "lr" not in trainer.storage.latest()
-        ):
-            trainer.flush()
-            now = time.perf_counter()
-            pace, self.mark = (now - self.mark[1]) / (done - self.mark[0]), (done, now)
-            trainer.storage.put_scalar("time", pace, smoothing_hint=False)
-            latest = trainer.storage.latest_with_smoothing_hint(_LOG_PERIOD)
-            status = f"loss {latest['total_loss'][0]:.3f}, lr {latest['lr'][0]:.2g}"
-            self.bar.set_postfix_str(status, refresh=False)
-            left = timedelta(seconds=round(pace * (trainer.max_iter - done)))
-            rate = trainer.cfg.SOLVER.IMS_PER_BATCH / pace
-            line = f"step {done}/{trainer.max_iter}: {status}, {rate:.1f} images/s, {left} left"
-            logger.info(line, extra={"progress": True})
-            self.write()
+        if not (_due(done, _LOG_PERIOD) or done in (trainer.start_iter + 1, trainer.max_iter)):
+            return
+        trainer.flush()
+        pace = (time.perf_counter() - self.last_time) / (done - self.last_done)
+        smoothed = trainer.storage.latest_with_smoothing_hint(_LOG_PERIOD).items()
+        latest = {name: value for name, (value, step) in smoothed if step >= self.last_done}
+        self.last_done, self.last_time = done, time.perf_counter()
+        self.write(trainer.iter, latest | {"time": pace})
 
-    def write(self) -> None:
-        for writer in self.writers:
-            writer.write()
+        status = f"loss {latest['total_loss']:.3f}, lr {latest['lr']:.2g}"
+        self.bar.set_postfix_str(status, refresh=False)
+        left = timedelta(seconds=round(pace * (trainer.max_iter - done)))
+        rate = trainer.cfg.SOLVER.IMS_PER_BATCH / pace
+        line = f"step {done}/{trainer.max_iter}: {status}, {rate:.1f} images/s, {left} left"
+        logger.info(line, extra={"progress": True})
 
-    def record(self, metrics: Metrics) -> None:
-        """Log scores at the current step, even if its losses are written already."""
-        self.trainer.storage.put_scalars(**as_scalars(metrics), smoothing_hint=False)
-        for writer in self.writers:
-            writer._last_write = min(writer._last_write, self.trainer.storage.iter - 1)
-        self.write()
+    def write(self, step: int, values: dict[str, float]) -> None:
+        if self.board is not None:
+            self.folder.add_metrics(step, values)
+            for name, value in values.items():
+                self.board.add_scalar(name, value, step)
 
     def after_train(self) -> None:
         self.bar.close()
-        for writer in self.writers:
-            writer.close()
+        if self.board is not None:
+            self.board.close()
 
 
 class Checkpoints(HookBase):
-    """Saves periodically, before scoring, at the end, and on SIGINT or SIGTERM."""
+    """Saves periodically, before scoring, at the end, on SIGINT or SIGTERM, and at a bad image."""
 
-    def __init__(self, folder: RunFolder) -> None:
-        self.folder = folder
+    def __init__(self, job: Job) -> None:
+        self.job = job
         self.received = 0
         self.previous: dict[int, Any] = {}
 
     def before_train(self) -> None:
+        trainer, folder = self.trainer, self.job.folder
+        if trainer.start_iter == trainer.max_iter:
+            # The schedule has been cut to end at a periodic checkpoint, or had ended before.
+            checkpoint = trainer.checkpoint()
+            if folder.periodic():
+                _save(self.job, folder.final, checkpoint)
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 self.previous[number] = signal.signal(number, self._on_signal)
@@ -117,18 +129,22 @@ class Checkpoints(HookBase):
         self.received = number
 
     def after_step(self) -> None:
-        trainer, done = self.trainer, self.trainer.iter + 1
-        stop = max(comm.all_gather(self.received))
-        periods = trainer.schedule.checkpoint_period, trainer.schedule.eval_period
-        if stop or done == trainer.max_iter or any(_due(done, period) for period in periods):
-            checkpoint = trainer.checkpoint()
-            file = self.folder.path / f"model_{trainer.iter:07d}.pth"
-            if comm.is_main_process():
-                file = self.folder.final if done == trainer.max_iter else file
-                self.folder.save(file, checkpoint, trainer.cfg.SOLVER.CHECKPOINTS_KEPT)
+        trainer, folder, done = self.trainer, self.job.folder, self.trainer.iter + 1
+        signals, faults = zip(*comm.all_gather((self.received, trainer.data_fault)), strict=True)
+        stop, fault = max(signals), max(faults)
+        periods = trainer.cfg.SOLVER.CHECKPOINT_PERIOD, trainer.cfg.TEST.EVAL_PERIOD
+        if done == trainer.max_iter:
+            _save(self.job, folder.final, trainer.checkpoint())
+        elif stop or fault or any(_due(done, period) for period in periods):
+            _save(self.job, folder.at_step(trainer.iter), trainer.checkpoint())
         if stop:
             logger.info(f"Stopped and saved after step {done}. Continue with --resume.")
             raise Stopped(stop)
+        if fault:
+            raise SharedError(
+                f"{fault}. The run is saved after step {done}: mend or remove the image, and "
+                "continue with --resume."
+            )
 
     def after_train(self) -> None:
         for number, handler in self.previous.items():
@@ -136,52 +152,66 @@ class Checkpoints(HookBase):
 
 
 class Scoring(HookBase):
-    """Scores the first labelled test split, and keeps model_best.pth."""
+    """Scores the first labelled test split, and keeps the best weights."""
 
-    def __init__(self, folder: RunFolder, progress: Progress) -> None:
-        self.folder, self.progress = folder, progress
-        self.best = folder.best_score() if comm.is_main_process() else None
+    def __init__(self, job: Job, progress: Progress) -> None:
+        self.job, self.progress = job, progress
+        self.best: float | None = None
 
     def before_train(self) -> None:
-        # The checkpoint before a scoring is saved first, so a kill may have come between the two.
         trainer = self.trainer
-        if 0 < trainer.start_iter < trainer.max_iter and _due(
-            trainer.start_iter, trainer.schedule.eval_period
-        ):
-            trainer.iter = trainer.storage.iter = trainer.start_iter - 1
+        if self.job.resumed and self.job.folder.best.is_file() and self.job.data.watched:
+            self._restore_best()
+        # The checkpoint before a scoring is saved first, so a kill may have come between the two.
+        if trainer.start_iter > 0 and self._is_due(trainer.start_iter):
             self._score()
 
     def after_step(self) -> None:
-        done = self.trainer.iter + 1
-        if _due(done, self.trainer.schedule.eval_period) and done < self.trainer.max_iter:
+        if self._is_due(self.trainer.iter + 1):
             self._score()
 
+    def _is_due(self, done: int) -> bool:
+        if not self.job.data.watched or done >= self.trainer.max_iter:
+            return False
+        return _due(done, self.job.cfg.TEST.EVAL_PERIOD)
+
+    def _conditions(self) -> str:
+        """What a score depends on, besides the weights."""
+        cfg = self.job.cfg
+        values = flatten(cfg)
+        tested_as = [v for k, v in values.items() if "TEST" in k and k != "TEST.EVAL_PERIOD"]
+        described = repr([self.job.plan.data["test"], cfg.INPUT.LETTERBOX, tested_as])
+        return hashlib.sha256(described.encode()).hexdigest()[:16]
+
+    def _restore_best(self) -> None:
+        stored = read_checkpoint(self.job.folder.best)
+        comm.synchronize()
+        if stored.get("scored_on") == self._conditions():
+            self.best = stored["score"]
+        elif metrics := self._evaluate(stored):
+            logger.info(f"The best weights so far score {headline(metrics):.1f} on today's data.")
+            self.keep_if_best(stored | {"config": self.job.cfg.dump()}, metrics)
+
+    def _evaluate(self, checkpoint: dict[str, Any]) -> Metrics:
+        assert self.job.data.watched is not None
+        return evaluate(detector_of(self.job, checkpoint), self.job.data.watched)[0]
+
     def _score(self) -> None:
-        trainer = self.trainer
-        if (split := trainer.job.watched) is None:
-            return
-        checkpoint = trainer.checkpoint(resumable=False)
-        metrics, _ = evaluate(Detector(trainer.cfg, as_weights(trainer, checkpoint)), split)
-        if metrics:
-            text = ", ".join(
-                f"{t} AP {m['AP']:.1f} (AP50 {m['AP50']:.1f})" for t, m in metrics.items()
-            )
-            logger.info(f"step {trainer.iter + 1}: {text}")
-            self.progress.record(metrics)
+        checkpoint = self.trainer.checkpoint(resumable=False)
+        if metrics := self._evaluate(checkpoint):
+            texts = [f"{t} AP {m['AP']:.1f} (AP50 {m['AP50']:.1f})" for t, m in metrics.items()]
+            logger.info(f"step {checkpoint['iteration'] + 1}: {', '.join(texts)}")
+            self.progress.write(checkpoint["iteration"], as_scalars(metrics))
             self.keep_if_best(checkpoint, metrics)
 
     def keep_if_best(self, checkpoint: dict[str, Any], metrics: Metrics) -> None:
         score = headline(metrics)
         if self.best is None or not score <= self.best:
             self.best = score
-            kept = self.trainer.cfg.SOLVER.CHECKPOINTS_KEPT
-            self.folder.save(self.folder.best, {**checkpoint, "score": score}, kept)
+            scored = {"score": score, "scored_on": self._conditions()}
+            _save(self.job, self.job.folder.best, checkpoint | scored)
 
 
 def as_scalars(metrics: Metrics) -> dict[str, float]:
     """The scores that are defined, under names such as "bbox/AP"."""
     return {k: v for k, v in flatten_results_dict(metrics).items() if not math.isnan(v)}
-
-
-def as_weights(trainer: Any, checkpoint: dict[str, Any]) -> Weights:
-    return Weights("the model in training", checkpoint["model"], cfg=trainer.cfg)

@@ -1,8 +1,9 @@
 """One process's part in a run: train if asked, then score and report."""
 
-import json
 import logging
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,90 +13,122 @@ from ..checkpoint.run_folder import RunFolder
 from ..evaluation.summary import format_metrics
 from ..evaluation.testing import Metrics, evaluate
 from ..inference.detector import Detector
-from ..report.analysis import write_analysis
+from ..report.analysis import analyse
 from ..report.page import write_report
-from ..utils.errors import UserError
-from ..utils.files import to_json, write_text
+from ..utils.errors import SharedError, UserError
 from ..utils.logs import logging_to
-from .hooks import Checkpoints, Progress, Scoring, as_scalars, as_weights
-from .job import Job, Request, prepare
+from .hooks import Checkpoints, Progress, Scoring, as_scalars, detector_of
+from .job import Job, prepare
+from .planning import describe
+from .request import Request
 from .trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
 
-def run(request: Request) -> dict[str, Any]:
-    """The results in the form of ``DefaultTrainer.test``; empty on all but the main process."""
-    cfg, main = request.cfg, comm.is_main_process()
-    folder = RunFolder(cfg.OUTPUT_DIR)
-    torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
+def run(request: Request, announce: Callable[[Path], None] | None = None) -> dict[str, Any]:
+    """The results in the form of ``DefaultTrainer.test``; empty on all but the main process.
+
+    Args:
+        announce: is told, on the main process, which file the results will be in.
+    """
     with ExitStack() as stack:
-        if main:
-            folder.claim()
-            stack.callback(folder.release)
-        stack.enter_context(logging_to(folder.path / "log.txt", main))
-        job = prepare(request)
-        comm.synchronize()
+        stack.enter_context(logging_to(None, comm.is_main_process()))
+        # Training holds its folder before it looks into it. Scoring's folder follows from its plan.
+        if not request.eval_only:
+            stack.enter_context(_writing_to(request.folder))
+        job = _prepare_together(request)
+        if request.eval_only:
+            stack.enter_context(_writing_to(job.folder))
+        if announce and comm.is_main_process():
+            announce(job.folder.results)
+        stack.enter_context(_cudnn_benchmark(job.cfg.CUDNN_BENCHMARK))
         try:
-            if not request.eval_only:
-                return _train(job, folder)
-            assert job.weights is not None
-            logger.info(f"Scoring {job.weights.source}")
-            detector = Detector(cfg, job.weights)
-            if main and not (folder.path / "config.yaml").exists():
-                write_text(folder.path / "config.yaml", cfg.dump())
-            return _finish(_test(job, detector, folder), folder)
+            return _score(job) if request.eval_only else _train(job)
         except RuntimeError as error:
             if isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error):
                 raise UserError(_out_of_memory(job)) from None
             raise
 
 
-def _train(job: Job, folder: RunFolder) -> dict[str, Any]:
-    trainer, main = Trainer(job), comm.is_main_process()
+@contextmanager
+def _writing_to(folder: RunFolder) -> Iterator[None]:
+    if not comm.is_main_process():
+        yield
+        return
+    with folder.claimed(), logging_to(folder.log):
+        yield
+
+
+@contextmanager
+def _cudnn_benchmark(enabled: bool) -> Iterator[None]:
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, enabled
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
+
+
+def _prepare_together(request: Request) -> Job:
+    """A mistake that any process finds is raised by all."""
+    try:
+        job, fault = prepare(request), ""
+    except UserError as error:
+        fault = str(error)
+    if fault := max(comm.all_gather(fault)):
+        raise SharedError(fault)
+    return job
+
+
+def _begin(job: Job) -> None:
+    if comm.is_main_process():
+        job.folder.begin(job.cfg.dump(), job.plan.record(), job.data.held_out)
+
+
+def _score(job: Job) -> dict[str, Any]:
+    assert job.weights is not None
+    logger.info(f"Scoring {job.weights.source} into {job.folder.path}")
+    detector = Detector(job.cfg, job.weights)
+    if not job.folder.has_checkpoints():  # Otherwise these are the records of its training.
+        _begin(job)
+    return _finish(_test(job, detector), job.folder)
+
+
+def _train(job: Job) -> dict[str, Any]:
+    logger.info(f"\n{describe(job.plan)}\n")
+    trainer, folder = Trainer(job), job.folder
     if trainer.start_iter > trainer.max_iter:
-        raise UserError(
+        raise SharedError(
             f"{folder.path} has done {trainer.start_iter} steps, but the schedule now has only "
             f"{trainer.max_iter}. Give the run's own SOLVER.MAX_ITER or SOLVER.EPOCHS, or more."
         )
-    if main:
-        write_text(folder.path / "config.yaml", job.cfg.dump())
-        if job.held_out is not None:
-            write_text(folder.path / "split.json", to_json({"val": job.held_out}))
-        (folder.path / "results.json").unlink(missing_ok=True)
+    _begin(job)
     logger.info(
         f"Training steps {trainer.start_iter:,} to {trainer.max_iter:,} on "
         f"{comm.get_world_size()} x {trainer.device.type}, into {folder.path}"
     )
-    progress = Progress(folder)
-    scoring = Scoring(folder, progress)
-    trainer.register_hooks([progress, Checkpoints(folder), scoring])
-    trainer.run()
+    progress = Progress(job)
+    scoring = Scoring(job, progress)
+    trainer.run([progress, Checkpoints(job), scoring])
 
-    if trainer.start_iter == trainer.max_iter and job.resumed:
-        # The schedule may have been cut to end at a periodic checkpoint.
-        final = trainer.checkpoint()
-        if main and folder.periodic():
-            folder.save(folder.final, final, job.cfg.SOLVER.CHECKPOINTS_KEPT)
     checkpoint = trainer.checkpoint(resumable=False)
-    results = _test(job, Detector(job.cfg, as_weights(trainer, checkpoint)), folder)
+    results = _test(job, detector_of(job, checkpoint))
     if results:
         metrics = next(iter(results.values()))
         scoring.keep_if_best(checkpoint, metrics)
-        with open(folder.path / "metrics.json", "a") as file:
-            print(json.dumps({**as_scalars(metrics), "iteration": trainer.max_iter}), file=file)
+        folder.add_metrics(trainer.max_iter, as_scalars(metrics))
     return _finish(results, folder)
 
 
-def _test(job: Job, detector: Detector, folder: RunFolder) -> dict[str, Metrics]:
+def _test(job: Job, detector: Detector) -> dict[str, Metrics]:
     """Score every test split. The first with labels is the one that the report analyses."""
     results: dict[str, Metrics] = {}
-    for position, (name, split) in enumerate(job.tests.items()):
-        output = folder.path / "inference"
-        metrics, evaluator = evaluate(detector, split, output / name if position else output)
+    for position, (name, split) in enumerate(job.data.tests.items()):
+        output = job.folder.inference / name if position else job.folder.inference
+        metrics, evaluator = evaluate(detector, split, output)
         if metrics:
             if not results:
-                write_analysis(folder.path, evaluator)
+                job.folder.write_analysis(analyse(evaluator))
             results[name] = metrics
             logger.info(f"Scores on {name}:\n{format_metrics(metrics)}")
     return results
@@ -104,9 +137,9 @@ def _test(job: Job, detector: Detector, folder: RunFolder) -> dict[str, Metrics]
 def _finish(by_split: dict[str, Metrics], folder: RunFolder) -> dict[str, Any]:
     results: dict[str, Any] = next(iter(by_split.values())) if len(by_split) == 1 else by_split
     if comm.is_main_process():
-        write_text(folder.path / "results.json", to_json(results))
-        write_report([folder.path], folder.path / "report.html")
-        logger.info(f"Report: {folder.path / 'report.html'}")
+        folder.write_results(results)
+        write_report([folder.path], folder.report)
+        logger.info(f"Report: {folder.report}")
     return results
 
 
@@ -114,7 +147,7 @@ def _out_of_memory(job: Job) -> str:
     solver = job.cfg.SOLVER
     size = "INPUT.LETTERBOX" if job.cfg.INPUT.LETTERBOX else "INPUT.MIN_SIZE_* and MAX_SIZE_*"
     each = solver.IMS_PER_BATCH // comm.get_world_size() // solver.ACCUMULATION
-    if job.train is None or each == 1:
+    if job.data.train is None or each == 1:
         return f"Out of memory. Lower {size}, or use a smaller backbone."
     factor = next(n for n in range(2, each + 1) if each % n == 0)
     return (

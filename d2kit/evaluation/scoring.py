@@ -1,6 +1,7 @@
 """COCO's metrics for a list of results. The matching itself is hotcoco's."""
 
 import logging
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +21,7 @@ logger = logging.getLogger(__name__)
 def detection_limit(split: Split) -> int:
     """COCO's 100 an image; outside the benchmarks, more if some image has more objects."""
     most = int(split.counts.max(initial=0))
-    return 100 if split.benchmark or most <= 100 else -(-3 * most // 200) * 100
+    return 100 if split.benchmark or most <= 100 else 100 * math.ceil(1.5 * most / 100)
 
 
 def announce_limit(split: Split) -> int:

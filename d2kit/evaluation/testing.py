@@ -8,9 +8,11 @@ from detectron2.utils import comm
 from tqdm import tqdm
 
 from ..data.images import read_image
-from ..data.loader import Batch, prefetch
+from ..data.loader import prefetch
 from ..data.records import Split
-from ..inference.detector import Detector, Preprocessor
+from ..data.views import Preprocessor
+from ..inference.detector import Detector
+from ..ops.batch import Batch
 from .coco import RecordsEvaluator
 from .voc import VOCEvaluator
 

@@ -8,15 +8,11 @@ import torch
 from detectron2.evaluation import PascalVOCDetectionEvaluator
 from detectron2.evaluation.pascal_voc_evaluation import voc_ap
 from detectron2.utils import comm
-from pycocotools import mask as mask_util
 
 from ..data.records import Kind, Split
+from .matching import claim, overlaps, xywh
 
 _THRESHOLDS = np.arange(50, 100, 5) / 100
-
-
-def xywh(boxes: np.ndarray) -> np.ndarray:
-    return np.concatenate([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], axis=1)
 
 
 class VOCEvaluator(PascalVOCDetectionEvaluator):
@@ -57,23 +53,25 @@ class VOCEvaluator(PascalVOCDetectionEvaluator):
         for row, (name, *_) in enumerate(fields):
             by_image[name].append(row)
 
-        nearest, overlap = np.zeros(len(lines), int), np.zeros(len(lines))
-        for index, image_id in enumerate(split.image_ids):
-            objects, rows = split.objects(index), by_image.get(str(image_id))
-            objects = objects[split.labels[objects] == label]
-            if rows and len(objects):
-                truth = xywh(split.boxes[objects])
-                ious = mask_util.iou(xywh(values[rows, 1:]), truth, [0] * len(objects))
-                nearest[rows], overlap[rows] = objects[ious.argmax(1)], ious.max(1)
-
         order = np.argsort(-values[:, 0], kind="stable")
-        nearest, overlap = nearest[order], overlap[order]
+        claimed = np.full((len(_THRESHOLDS), len(lines)), -1)
+        for index, image_id in enumerate(split.image_ids):
+            if rows := by_image.get(str(image_id)):
+                rows.sort(key=lambda row: -values[row, 0])
+                objects = split.objects(index)
+                objects = objects[split.labels[objects] == label]
+                ious = overlaps(split, objects, xywh(values[rows, 1:]))
+                # By VOC's rule a detection has only its nearest object, which may be taken.
+                merit = np.where(ious == ious.max(1, keepdims=True, initial=0), ious, 0)
+                difficult = split.kinds[objects] == Kind.DIFFICULT
+                for i, threshold in enumerate(_THRESHOLDS):
+                    columns = claim(np.where(merit > threshold, merit, 0), difficult)
+                    claimed[i, rows] = np.append(objects, -1)[columns]
+
         aps = []
-        for threshold in _THRESHOLDS:
-            matched = overlap > threshold
-            counted = ~(matched & (split.kinds[nearest] == Kind.DIFFICULT))
-            _, firsts = np.unique(nearest[matched], return_index=True)
-            hits = np.isin(np.arange(len(lines)), np.flatnonzero(matched)[firsts])[counted].cumsum()
+        for matches in claimed[:, order]:
+            is_difficult = (matches >= 0) & (split.kinds[matches] == Kind.DIFFICULT)
+            hits = (matches >= 0)[~is_difficult].cumsum()
             precision = hits / np.arange(1, len(hits) + 1)
             aps.append(voc_ap(hits / wanted, precision, split.benchmark == "voc2007"))
         return aps

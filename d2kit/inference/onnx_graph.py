@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..data.views import to_output_size
 from ..ops.masks import paste
-from .detector import Detector, to_output_size
+from .detector import Detector
 
 OPSET = 18
 

@@ -1,5 +1,6 @@
 """A trained run as a function from images to objects."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from itertools import batched
 from pathlib import Path
@@ -7,19 +8,40 @@ from typing import Any
 
 import cv2
 import numpy as np
+from detectron2.config import CfgNode
 from detectron2.structures import Instances
 from PIL import Image
+from torch import Tensor
 
-from ..checkpoint.stored import read_analysis
-from ..checkpoint.weights import read_weights
-from ..config import parse_opts, set_key
-from ..config.validation import choose_device
-from ..data.images import MAX_PIXELS, TOO_LARGE, read_image, to_rgb
+from ..checkpoint.agreement import check_scoring
+from ..checkpoint.run_folder import RunFolder
+from ..checkpoint.weights import Weights, read_weights
+from ..config.settings import command_line, continuing, merge
+from ..config.usage import refuse_unused
+from ..config.validation import choose_device, validate
+from ..data.images import MAX_PIXELS, TOO_LARGE, read_image, to_rgb, usable_cores
+from ..data.loader import suitable_workers
+from ..modeling.building import keys_to_check
 from ..ops.masks import paste
 from ..utils.errors import UserError
+from ..utils.process import ignore_dependency_warnings
 from .detector import Detector
 
-ImageLike = str | Path | np.ndarray | Image.Image
+ImageLike = str | Path | np.ndarray | Tensor | Image.Image
+# The beginnings of the keys that prediction reads, and of those among them that it does not.
+_USED = ("MODEL.", "INPUT.", "TEST.", "SPEED.", "DATALOADER.NUM_WORKERS")
+_FOR_TRAINING = (
+    "INPUT.HSV",
+    "INPUT.MAX_SIZE_TRAIN",
+    "INPUT.MIN_SIZE_TRAIN",
+    "INPUT.MOSAIC",
+    "INPUT.RANDOM_FLIP",
+    "INPUT.SCALE",
+    "INPUT.SHIFT",
+    "MODEL.WEIGHTS",
+    "SPEED.COMPILE",
+    "TEST.EVAL_PERIOD",
+)
 
 
 class Predictor:
@@ -46,7 +68,7 @@ class Predictor:
     ) -> None:
         """
         Args:
-            run_dir: a run folder, for its model_final.pth, or one of its checkpoints.
+            run_dir: a run folder, for its newest weights, or one of its checkpoints.
             threshold: the lowest score to return. None returns all that scoring counts.
             fp32: compute in float32 even if the run was scored in bfloat16.
             opts: ``KEY, VALUE`` pairs that override the run's config.
@@ -55,18 +77,14 @@ class Predictor:
             raise UserError(f"The threshold must be between 0 and 1, not {threshold}")
         if not Path(run_dir).expanduser().exists():
             raise UserError(f"{run_dir}: no such run folder or checkpoint")
-        weights = read_weights(str(run_dir))
-        if weights.cfg is None:
-            raise UserError(f"{weights.source}: was not trained by d2kit, so it holds no config")
-        cfg = weights.cfg
-        for key, value in parse_opts(opts).items():
-            set_key(cfg, key, value, "opts")
-        cfg.MODEL.DEVICE = choose_device(device)
-        cfg.TEST.AMP = cfg.TEST.AMP and not fp32
-        self.detector, self.threshold = Detector(cfg, weights), threshold
+        with warnings.catch_warnings():
+            ignore_dependency_warnings()
+            weights = read_weights(str(run_dir))
+            cfg = _config(weights, opts, device, fp32)
+            self.detector, self.threshold = Detector(cfg, weights), threshold
         self.classes: list[str] = cfg.DATASETS.CLASSES
         self.category_ids: list[int | str] = cfg.DATASETS.CATEGORY_IDS
-        best = read_analysis(Path(weights.source).parent).get("threshold", {})
+        best = RunFolder.around(weights.source).analysis().get("threshold", {})
         self.best_threshold: float = best.get("score", 0.5)
 
     def __call__(self, images: ImageLike | Iterable[ImageLike]) -> Any:
@@ -78,9 +96,8 @@ class Predictor:
             ``{"instances": Instances}``, or a list of them for several images. The fields are
             ``pred_boxes``, ``scores``, ``pred_classes`` and, with masks, ``pred_masks`` (D, H, W).
         """
-        if isinstance(images, ImageLike) and not (
-            isinstance(images, np.ndarray) and images.ndim == 4
-        ):
+        is_stack = isinstance(images, np.ndarray | Tensor) and images.ndim == 4
+        if isinstance(images, ImageLike) and not is_stack:
             return self([images])[0]
         results = []
         for group in batched(images, self.detector.batch_size):  # type: ignore[arg-type]
@@ -98,16 +115,40 @@ class Predictor:
         return self.detector(self.detector.preprocess(images), self.threshold or 0)
 
 
+def _config(weights: Weights, opts: Sequence[Any], device: str, fp32: bool) -> CfgNode:
+    """The stored plan under ``opts``, on this machine."""
+    if weights.plan is None:
+        raise UserError(f"{weights.source}: was not trained by d2kit, so it holds no config")
+    wishes = merge([command_line(opts, "opts")])
+    for key in wishes.given:
+        if not key.startswith(_USED) or key.startswith(_FOR_TRAINING):
+            raise UserError(f"opts: {key} would have no effect on prediction. Leave it out.")
+    if wishes.is_auto("INPUT.TEST_ZOOM"):
+        raise UserError("opts: INPUT.TEST_ZOOM must be a number, as there is no data to choose by")
+    settings = continuing(weights.plan, wishes, weights.source)
+    refuse_unused(settings, keys_to_check(settings))
+    device = choose_device(wishes["MODEL.DEVICE"] if device == "auto" else device)
+    settings.choose("MODEL.DEVICE", device, "")
+    if wishes.is_auto("DATALOADER.NUM_WORKERS"):
+        settings.choose("DATALOADER.NUM_WORKERS", suitable_workers(device, usable_cores()), "")
+    if fp32:
+        settings.choose("TEST.AMP", False, "")
+    validate(cfg := settings.config())
+    check_scoring(cfg, weights.plan.cfg, weights.source)
+    return cfg
+
+
 def _rgb(image: Any) -> np.ndarray:
     if isinstance(image, str | Path):
         return read_image(image)
     if isinstance(image, Image.Image):
         return to_rgb(image)
-    array = np.asarray(image)
+    array = image.numpy(force=True) if isinstance(image, Tensor) else np.asarray(image)
     grey_or_colour = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))
     if array.dtype != np.uint8 or not grey_or_colour or not array.size:
         raise UserError(
-            f"An image array must be (H, W, 3) uint8 BGR, not {array.shape} {array.dtype}"
+            f"An image array must be (H, W, 3) uint8 BGR, not {array.shape} {array.dtype}. "
+            "For a (3, H, W) RGB tensor, give tensor.permute(1, 2, 0).flip(2)."
         )
     if array.shape[0] * array.shape[1] > MAX_PIXELS:
         raise UserError(f"The image {TOO_LARGE}")

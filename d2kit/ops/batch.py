@@ -1,32 +1,57 @@
-"""From Detectron2's ``Instances`` to padded tensors."""
+"""The padded batch that every model takes.
 
+Shapes: N images, V windows an image, G object slots, M the side of a mask.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
 import torch
-from detectron2.structures import Instances
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
+from torch.nn import functional as F
 
-from ..data.augment import MASK_SIZE
-
-
-def pad(tensors: list[Tensor], value: float = 0) -> Tensor:
-    """Stack (G_i, ...) tensors as (N, G, ...), with G at least 1."""
-    one = tensors[0].new_zeros(1, *tensors[0].shape[1:])
-    return pad_sequence([*tensors, one], batch_first=True, padding_value=value)[:-1]
+# "images" (N, H, W, 3) uint8 RGB, and "image_sizes" (N, 2), the height and width before padding.
+# A training batch also has "windows" (N, V, 4), the XYXY parts that are not padding, "gt_boxes"
+# (N, G, 4), "gt_classes" (N, G) with -1 in empty slots and, with masks, "gt_masks" (N, G, M, M).
+# A test batch has "output_sizes" (N, 2), of the images before they were resized.
+Batch = dict[str, Tensor]
 
 
-def pad_targets(instances: list[Instances], with_masks: bool = False) -> dict[str, Tensor]:
-    """The "gt_*" entries of a :data:`~d2kit.data.loader.Batch`."""
-    targets = {
-        "gt_boxes": pad([x.gt_boxes.tensor for x in instances]),
-        "gt_classes": pad([x.gt_classes for x in instances], -1),
-    }
-    if with_masks:
-        device = targets["gt_boxes"].device
-        masks = [
-            x.gt_masks.crop_and_resize(x.gt_boxes.tensor, MASK_SIZE).to(device)
-            if len(x)
-            else torch.zeros(0, MASK_SIZE, MASK_SIZE, dtype=torch.bool, device=device)
-            for x in instances
-        ]
-        targets["gt_masks"] = pad(masks)
-    return targets
+def stack_images(images: Sequence[np.ndarray], height: int, width: int) -> Batch:
+    pixels = np.zeros((len(images), height, width, 3), np.uint8)
+    for slot, image in zip(pixels, images, strict=True):
+        slot[: image.shape[0], : image.shape[1]] = image
+    sizes = torch.tensor([image.shape[:2] for image in images])
+    return {"images": torch.from_numpy(pixels), "image_sizes": sizes}
+
+
+def targets(batch: Batch) -> dict[str, Tensor]:
+    return {name: value for name, value in batch.items() if name.startswith("gt_")}
+
+
+def holds_image(batch: Batch) -> Tensor:
+    """(N, H, W), false in the padding."""
+    sizes = batch["image_sizes"]
+    whole = torch.cat([torch.zeros_like(sizes), sizes.flip(1)], 1)[:, None]
+    ys, xs = (torch.arange(batch["images"].shape[axis], device=sizes.device) for axis in (1, 2))
+    shown = []
+    for window in batch.get("windows", whole).unbind(1):
+        rows = (ys >= window[:, 1:2]) & (ys < window[:, 3:4])
+        columns = (xs >= window[:, 0:1]) & (xs < window[:, 2:3])
+        shown.append(rows[:, :, None] & columns[:, None, :])
+    inside = shown[0]
+    for more in shown[1:]:
+        inside = inside | more
+    return inside
+
+
+def with_recurring_slots(batch: Batch, device: torch.device) -> Batch:
+    """Pad the objects to 64, 128, 256... slots, so that a GPU sees few shapes."""
+    slots = batch["gt_classes"].shape[1]
+    extra = max(1 << (slots - 1).bit_length(), 64) - slots
+    padded = {}
+    for name, value in targets(batch).items():
+        padding = (0, 0) * (value.dim() - 2) + (0, extra)
+        empty = -1 if name == "gt_classes" else 0
+        padded[name] = F.pad(value.to(device, non_blocking=True), padding, value=empty)
+    return batch | padded

@@ -3,27 +3,20 @@
 Shapes: N images, A boxes, G object slots, K classes, D detections.
 """
 
+from functools import partial
+
 import torch
 from detectron2.modeling.box_regression import Box2BoxTransform
 from detectron2.modeling.matcher import Matcher
 from detectron2.structures import Boxes, pairwise_iou
 from torch import Tensor
-from torchvision.ops import batched_nms
+
+from diagnet_d2 import selection
+from diagnet_d2.selection import clip, take
 
 from .dispatch import constant, has_kernels
 
-# The best-scoring (box, class) pairs of an image that enter NMS, or 8 a detection if that is more.
-NMS_CANDIDATES = 4096
-
-
-def take(values: Tensor, index: Tensor) -> Tensor:
-    """Rows ``index`` (N, M) of ``values`` (N, A, C)."""
-    return values.gather(1, index[..., None].expand(-1, -1, values.shape[2]))
-
-
-def clip(boxes: Tensor, image_sizes: Tensor) -> Tensor:
-    """Clip ``boxes`` (N, A, 4) to the heights and widths ``image_sizes`` (N, 2)."""
-    return torch.minimum(boxes.clamp(min=0), image_sizes.flip(1).repeat(1, 2)[:, None].float())
+__all__ = ["clip", "match", "nms", "regression_loss", "sample", "select_detections", "take"]
 
 
 def nms(boxes: Tensor, groups: Tensor, valid: Tensor, threshold: float, limit: int) -> Tensor:
@@ -44,13 +37,7 @@ def nms(boxes: Tensor, groups: Tensor, valid: Tensor, threshold: float, limit: i
             count, threshold, limit, block, num_warps=min(max(block // 256, 4), 32),
         )  # fmt: skip
         return keep.view(torch.bool)
-    kept = []
-    for row in range(int(rows)):
-        index = valid[row].nonzero()[:, 0]
-        rank = (count - index).float()
-        survivors = index[batched_nms(boxes[row][index], rank, groups[row][index], threshold)]
-        kept.append(torch.zeros_like(groups[row]).index_fill(0, survivors[:limit], 1))
-    return torch.stack(kept) > 0
+    return selection.library_nms(boxes, groups, valid, threshold, limit)
 
 
 def match(
@@ -123,27 +110,4 @@ def regression_loss(
     return (errors * used[..., None]).sum()
 
 
-def select_detections(
-    boxes: Tensor, scores: Tensor, image_sizes: Tensor, score_thresh: float, nms_thresh: float,
-    limit: int,
-) -> dict[str, Tensor]:  # fmt: skip
-    """Threshold, clip and apply NMS by class.
-
-    Args:
-        boxes: (N, A, 4), or (N, A * K, 4) with a box for each class.
-        scores: (N, A, K).
-
-    Returns:
-        "boxes" (N, D, 4), "scores" (N, D) falling, with -1 in empty slots, "classes" (N, D).
-    """
-    per_box, classes = int(scores.shape[1]), int(scores.shape[2])
-    candidates = min(max(NMS_CANDIDATES, 8 * limit), per_box * classes)
-    scores, index = torch.where(scores > score_thresh, scores, -1).flatten(1).topk(candidates)
-    labels = index % classes
-    boxes = take(boxes, index if int(boxes.shape[1]) > per_box else index // classes)
-    valid = (scores >= 0) & boxes.sum(2).isfinite()
-    boxes = clip(boxes, image_sizes)
-    keep = nms(boxes, labels, valid, nms_thresh, limit)
-    scores, index = torch.where(keep, scores, -1).topk(min(limit, candidates))
-    boxes = torch.where(scores[..., None] >= 0, take(boxes, index), 0)
-    return {"boxes": boxes, "scores": scores, "classes": labels.gather(1, index)}
+select_detections = partial(selection.select_detections, nms=nms)

@@ -8,13 +8,14 @@ from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
 from detectron2.modeling.poolers import ROIPooler
-from detectron2.structures import Boxes, ImageList, Instances
+from detectron2.structures import ImageList, Instances
 from torch import Tensor
 from torch.nn import functional as F
 
+from diagnet_d2.padded import pad, pad_instances, to_instances
+
 from ..ops import boxes as box_ops
 from ..ops import masks as mask_ops
-from ..ops.batch import pad, pad_targets
 from ..ops.dispatch import has_kernels
 from ..ops.pyramid import Pyramid
 from .rpn import unmet
@@ -61,20 +62,12 @@ class BatchedROIHeads(StandardROIHeads):
         valid = pad([boxes.new_ones(len(p)) for p in proposals]) > 0
         if self.training:
             assert targets, "The ROI heads need targets in training"
-            padded = pad_targets(targets, self.mask_on)
+            padded = pad_instances(targets, self.mask_on)
             return proposals, self.sampled_losses(pyramid, boxes, valid, **padded)
 
         sizes = [p.image_size for p in proposals]
         found = self.detect(pyramid, boxes, valid, torch.tensor(sizes, device=boxes.device))
-        results = []
-        for i, size in enumerate(sizes):
-            own = {name: value[i][found["scores"][i] >= 0] for name, value in found.items()}
-            result = Instances(size, scores=own["scores"], pred_classes=own["classes"])
-            result.pred_boxes = Boxes(own["boxes"])
-            if self.mask_on:
-                result.pred_masks = own["masks"][:, None]
-            results.append(result)
-        return results, {}
+        return to_instances(found, sizes), {}
 
     def sampled_losses(
         self,
@@ -88,7 +81,7 @@ class BatchedROIHeads(StandardROIHeads):
         """
         Args:
             proposals, valid: (N, Q, 4) and (N, Q).
-            gt_boxes, gt_classes, gt_masks: as in a :data:`~d2kit.data.loader.Batch`.
+            gt_boxes, gt_classes, gt_masks: as in a :data:`~d2kit.ops.batch.Batch`.
         """
         if self.proposal_append_gt:
             proposals = torch.cat([proposals, gt_boxes], 1)

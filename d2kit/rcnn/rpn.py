@@ -15,9 +15,10 @@ from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor
 from torch.nn import functional as F
 
+from diagnet_d2.padded import pad_instances
+
 from ..config import flatten
 from ..ops import boxes as box_ops
-from ..ops.batch import pad_targets
 from ..ops.dispatch import constant
 from ..ops.pyramid import Pyramid
 
@@ -69,7 +70,7 @@ class BatchedRPN(RPN):
             return proposals, {}
         assert gt_instances is not None, "The RPN needs gt_instances in training"
         return proposals, self.sampled_losses(
-            Pyramid(features), anchors, **pad_targets(gt_instances)
+            Pyramid(features), anchors, **pad_instances(gt_instances)
         )
 
     def anchors(self, features: dict[str, Tensor]) -> list[Tensor]:

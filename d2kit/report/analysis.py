@@ -12,19 +12,17 @@ import numpy as np
 import torch
 from pycocotools import mask as mask_util
 
-from ..checkpoint.stored import ANALYSIS_FILE, ANALYSIS_VERSION
 from ..data.images import read_image
 from ..data.records import Kind, Split
 from ..evaluation.coco import RecordsEvaluator
+from ..evaluation.matching import match_image, xywh
 from ..evaluation.scoring import Result, percent, score
-from ..evaluation.voc import xywh
-from ..utils.files import to_json, write_text
 from . import drawing
 
 _WORST_IMAGES, _THUMBNAIL_SIDE = 6, 480
 
 
-def write_analysis(run: Path, evaluator: RecordsEvaluator) -> None:
+def analyse(evaluator: RecordsEvaluator) -> dict[str, Any]:
     split = evaluator.split
     by_image = defaultdict(list)
     for result in sorted(evaluator.results, key=lambda r: -r["score"]):
@@ -35,8 +33,7 @@ def write_analysis(run: Path, evaluator: RecordsEvaluator) -> None:
     }
     confusion, errors = confusion_matrix(split, shown)
 
-    analysis = {
-        "format_version": ANALYSIS_VERSION,
+    return {
         "classes": split.classes,
         "objects": np.bincount(
             split.labels[split.kinds == Kind.OBJECT], minlength=len(split.classes)
@@ -56,46 +53,31 @@ def write_analysis(run: Path, evaluator: RecordsEvaluator) -> None:
         ],
         "versions": _versions(),
     }
-    write_text(run / ANALYSIS_FILE, to_json(analysis))
 
 
-def _match(split: Split, index: int, results: list[Result], by_class: bool) -> np.ndarray:
-    """The object that each result, best first, claims at IoU 0.5, or -1.
-
-    Unless ``by_class``, results that are left over then claim objects of other classes.
-    """
-    objects, claimed = split.objects(index), np.full(len(results), -1)
-    if not len(objects) or not results:
-        return claimed
-    kinds = split.kinds[objects]
-    boxes = np.array([r["bbox"] for r in results], float)
-    ious = mask_util.iou(boxes, xywh(split.boxes[objects]), (kinds >= Kind.CROWD).tolist())
-    merit = np.where(ious >= 0.5, ious + (kinds == Kind.OBJECT), 0)  # Objects that count first.
-    same = np.array([r["category_id"] for r in results])[:, None] == split.labels[objects]
-    for allowed in [same | (kinds == Kind.IGNORE), ~same & (kinds == Kind.OBJECT)][: 2 - by_class]:
-        for row in np.flatnonzero((merit * allowed).any(1) & (claimed < 0)):
-            if (options := merit[row] * allowed[row]).any():
-                claimed[row] = objects[best := options.argmax()]
-                merit[:, best] *= kinds[best] >= Kind.CROWD
-    return claimed
+def _match(split: Split, index: int, results: list[Result], across_classes: bool) -> np.ndarray:
+    boxes = np.array([r["bbox"] for r in results], float).reshape(-1, 4)
+    labels = np.array([r["category_id"] for r in results], int)
+    return match_image(split, index, boxes, labels, 0.5, across_classes)
 
 
 def best_threshold(split: Split, by_image: dict[int, list[Result]]) -> dict[str, float]:
     """The score threshold with the highest F1 over all boxes at IoU 0.5."""
     rows = []
     for index, results in by_image.items():
-        for result, j in zip(results, _match(split, index, results, True).tolist(), strict=True):
+        for result, j in zip(
+            results, _match(split, index, results, across_classes=False).tolist(), strict=True
+        ):
             if j < 0 or split.kinds[j] == Kind.OBJECT:
                 rows.append((result["score"], j >= 0))
     if not any(hit for _, hit in rows):
         return {"score": 0.5, "precision": 0.0, "recall": 0.0, "f1": 0.0}
     scores, hits = np.array(sorted(rows, key=lambda row: -row[0])).T
-    found, kept, wanted = (
-        hits.cumsum(),
-        np.arange(1, len(rows) + 1),
-        (split.kinds == Kind.OBJECT).sum(),
-    )
-    f1 = 2 * found / (kept + wanted) * np.append(scores[1:] < scores[:-1], True)
+    found, kept = hits.cumsum(), np.arange(1, len(rows) + 1)
+    wanted = (split.kinds == Kind.OBJECT).sum()
+    # A threshold cannot part equal scores.
+    last_of_its_score = np.append(scores[1:] < scores[:-1], True)
+    f1 = np.where(last_of_its_score, 2 * found / (kept + wanted), 0)
     i = f1.argmax()
     values = scores[i], found[i] / kept[i], found[i] / wanted, f1[i]
     return dict(zip(("score", "precision", "recall", "f1"), map(float, values), strict=True))
@@ -107,7 +89,7 @@ def confusion_matrix(split: Split, shown: dict[int, list[Result]]) -> tuple[np.n
     matrix, errors = np.zeros((background + 1,) * 2, int), np.zeros(len(split), int)
     for index in range(len(split)):
         results, objects = shown.get(index, []), split.objects(index)
-        claimed = _match(split, index, results, False).tolist()
+        claimed = _match(split, index, results, across_classes=True).tolist()
         pairs = [
             (background if j < 0 else split.labels[j], result["category_id"])
             for result, j in zip(results, claimed, strict=True)
@@ -116,7 +98,8 @@ def confusion_matrix(split: Split, shown: dict[int, list[Result]]) -> tuple[np.n
         missed = set(objects[split.kinds[objects] == Kind.OBJECT].tolist()) - set(claimed)
         for truth, predicted in pairs + [(split.labels[j], background) for j in missed]:
             matrix[truth, predicted] += 1
-            errors[index] += truth != predicted
+            if truth != predicted:
+                errors[index] += 1
     return matrix, errors
 
 

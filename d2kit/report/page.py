@@ -9,9 +9,9 @@ import jinja2
 import numpy as np
 import yaml
 
-from ..checkpoint.stored import StoredRun, read_run
 from ..utils.files import write_text
 from . import plots
+from .stored import StoredRun, read_run
 
 _MAX_CONFUSION_CLASSES = 30
 

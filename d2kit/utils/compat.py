@@ -1,22 +1,21 @@
-"""All that differs between Detectron2's 0.6 release and its main branch."""
+"""All that depends on the version of Detectron2 or PyTorch."""
 
+import torch
 import torch.distributed as dist
 from detectron2.utils import comm
 from detectron2.utils.file_io import PathManager
 
-# Config keys of the main branch that 0.6 lacks. A stored config may hold them.
-UPSTREAM_KEYS = frozenset(
-    {
-        "DATALOADER.REPEAT_SQRT",
-        "FLOAT32_PRECISION",
-        "MODEL.ROI_BOX_HEAD.FED_LOSS_FREQ_WEIGHT_POWER",
-        "MODEL.ROI_BOX_HEAD.FED_LOSS_NUM_CLASSES",
-        "MODEL.ROI_BOX_HEAD.USE_FED_LOSS",
-        "MODEL.ROI_BOX_HEAD.USE_SIGMOID_CE",
-        "SOLVER.NUM_DECAYS",
-        "SOLVER.RESCALE_INTERVAL",
-    }
-)
+# Config keys of the main branch that 0.6 lacks, with the values at which 0.6 does the same.
+UPSTREAM_KEYS = {
+    "DATALOADER.REPEAT_SQRT": True,
+    "FLOAT32_PRECISION": "",
+    "MODEL.ROI_BOX_HEAD.FED_LOSS_FREQ_WEIGHT_POWER": 0.5,
+    "MODEL.ROI_BOX_HEAD.FED_LOSS_NUM_CLASSES": 50,
+    "MODEL.ROI_BOX_HEAD.USE_FED_LOSS": False,
+    "MODEL.ROI_BOX_HEAD.USE_SIGMOID_CE": False,
+    "SOLVER.NUM_DECAYS": 3,
+    "SOLVER.RESCALE_INTERVAL": False,
+}
 
 
 def local_path(address: str) -> str:
@@ -24,6 +23,18 @@ def local_path(address: str) -> str:
     if hasattr(PathManager, "set_logging"):
         PathManager.set_logging(False)  # iopath 0.1.9's telemetry fails with a traceback.
     return PathManager.get_local_path(address)
+
+
+def configure_compiler() -> None:
+    """PyTorch has no public name for the last two of these."""
+    torch.compiler.config.recompile_limit = 64
+    torch._dynamo.config.optimize_ddp = False
+    torch.fx.experimental._config.use_duck_shape = False
+
+
+def cpu_has_bf16() -> bool:
+    """PyTorch 2.10 has no public name for this."""
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 def create_local_group(processes_per_machine: int) -> None:

@@ -8,6 +8,10 @@ class UserError(ValueError):
     """Its message names the cause and the remedy."""
 
 
+class SharedError(UserError):
+    """One that all processes of a run raise together, so that only one need report it."""
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known name closest to ``name``; empty if none is close."""
     by_lower = {k.lower(): k for k in known}

@@ -19,16 +19,17 @@ class _Console(logging.Handler):
 @contextmanager
 def logging_to(file: Path | None, enabled: bool = True) -> Iterator[None]:
     logger = logging.getLogger("d2kit")
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
     handlers: list[logging.Handler] = [_Console() if enabled else logging.NullHandler()]
     if enabled and file is not None:
         handlers.append(logging.FileHandler(file, encoding="utf-8", errors="backslashreplace"))
         handlers[-1].setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    previous, logger.handlers = logger.handlers, handlers
+    previous, level, propagates = logger.handlers, logger.level, logger.propagate
+    logger.handlers, logger.propagate = handlers, False
+    logger.setLevel(logging.INFO)
     try:
         yield
     finally:
-        logger.handlers = previous
+        logger.handlers, logger.propagate = previous, propagates
+        logger.setLevel(level)
         for handler in handlers:
             handler.close()

@@ -6,9 +6,9 @@ from helpers import DIAGNET
 from torch.nn import functional as F
 
 from d2kit.config import load_config
-from d2kit.data.loader import stack_images
 from d2kit.data.synthetic import scene
-from d2kit.modeling.building import PaddedModel, build_model
+from d2kit.modeling.building import build_model
+from d2kit.ops.batch import stack_images
 from diagnet_d2 import TimmBackbone
 from diagnet_d2.graph import pool_to
 
@@ -50,11 +50,11 @@ def test_both_forms_of_input_give_the_same_detections(neck):
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1
     with torch.no_grad(), EventStorage():
-        model.candidates(torch.randn(2, 3, 96, 128))  # to set the statistics
-        expected = model.eval()([{"image": torch.from_numpy(image).permute(2, 0, 1)}])[0][
+        model.network.candidates(torch.randn(2, 3, 96, 128))  # to set the statistics
+        expected = model.eval().network([{"image": torch.from_numpy(image).permute(2, 0, 1)}])[0][
             "instances"
         ]
-        found = PaddedModel(model, "RGB").eval()(stack_images([image], 96, 128))
+        found = model.detect(stack_images([image], 96, 128))
     assert len(expected) > 20
     torch.testing.assert_close(found["scores"][0, :20], expected.scores[:20])
     torch.testing.assert_close(

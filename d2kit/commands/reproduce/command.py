@@ -4,8 +4,10 @@ import logging
 import math
 from pathlib import Path
 
+from detectron2.config import CfgNode
 from tabulate import tabulate
 
+from ...config import AUTO, parse_opts, with_values
 from ...config.validation import validate
 from ...data import catalog
 from ...data.folders import Folder
@@ -15,9 +17,7 @@ from ...utils.files import write_text
 from .figures import write_figures
 from .manifest import Table, load_table, packaged_tables
 from .results import RowResult, collect, escape, markdown, write_csv
-from .runs import Options, Run, execute, plan
-
-__all__ = ["Options", "list_tables", "reproduce"]
+from .runs import Options, Run, execute, plan, row_settings
 
 logger = logging.getLogger(__name__)
 
@@ -25,20 +25,19 @@ logger = logging.getLogger(__name__)
 def list_tables() -> str:
     lines = []
     for table in (load_table(str(file)) for file in packaged_tables()):
-        runs = [run for row in table.rows for run in plan(table, row, Options(Path()))]
-        datasets = [runs[0].cfg.DATASETS.TRAIN, runs[0].cfg.DATASETS.TEST, [table.submission]]
+        rows = [row for row in table.rows if row.config]
+        configs = [row_settings(table, r, table.opts | r.opts).config() for r in rows]
+        datasets = [configs[0].DATASETS.TRAIN, configs[0].DATASETS.TEST, [table.submission]]
         data = ", ".join(name for names in datasets for name in names if name)
-        steps = sum(_steps(table, run) for run in runs)
-        lines.append([table.name, table.title, data, len(runs), steps])
+        steps = table.seeds * sum(_steps(table, cfg) for cfg in configs)
+        lines.append([table.name, table.title, data, table.seeds * len(rows), steps])
     headers = ["table", "what", "data", "runs", "steps"]
     return tabulate(lines, headers, intfmt=",", maxcolwidths=[None, 36, 24, None, None])
 
 
-def _steps(table: Table, run: Run) -> int:
-    cfg = run.cfg.clone()
-    steps_per_epoch = math.ceil(table.train_images / cfg.SOLVER.IMS_PER_BATCH)
-    cfg.MODEL.DIAGNET.DIAGONAL.EPOCH_ITERS = steps_per_epoch
-    return Schedule(cfg, steps_per_epoch).max_iter
+def _steps(table: Table, cfg: CfgNode) -> int:
+    epoch = math.ceil(table.train_images / cfg.SOLVER.IMS_PER_BATCH)
+    return Schedule(with_values(cfg, {"MODEL.DIAGNET.DIAGONAL.EPOCH_ITERS": epoch}), epoch).max_iter
 
 
 def reproduce(name: str, options: Options, rows: list[str] | None = None) -> int:
@@ -46,7 +45,7 @@ def reproduce(name: str, options: Options, rows: list[str] | None = None) -> int
     table = load_table(name)
     if min(options.jobs, 1 if options.seeds is None else options.seeds) < 1:
         raise UserError("--jobs and --seeds must be at least 1")
-    planned = {row.name: plan(table, row, options) for row in table.rows}
+    planned = plan(table, options)
     for row in rows or []:
         if row not in planned:
             raise UserError(f"{table.name} has no row {row}.{nearest(row, planned)}")
@@ -91,17 +90,14 @@ def _write(
     unavailable: str,
 ) -> str:
     data = Path(options.data).resolve().name if options.data else ""
-    changes = [
-        f"on {data}" * bool(data),
-        f"with {' '.join(map(str, options.opts))}" * bool(options.opts),
-    ]
-    setting = " ".join(filter(None, changes))
+    changes = [f"on {data}"] if data else []
+    if options.opts:
+        changes.append(f"with {' '.join(map(str, options.opts))}")
+    setting = " ".join(changes)
     # A changed setting never replaces the table of the manifest's own.
-    folder = options.output / "-".join(
-        filter(None, [table.name, data or "changed" * bool(setting)])
-    )
+    folder = options.output / (f"{table.name}-{data or 'changed'}" if setting else table.name)
     folder.mkdir(parents=True, exist_ok=True)
-    figures = collect(table, results)
+    figures = collect(table, results, parse_opts(options.opts).get("MODEL.DEVICE", AUTO))
     write_csv(folder / "table.csv", figures, results, setting or "as in the manifest")
 
     parts = [f"# {escape(table.name)}: {escape(table.title)}"]
@@ -118,7 +114,7 @@ def _write(
     files = [
         (r.label, f)
         for r in submissions
-        for f in r.folder.glob("inference/*")
+        for f in r.files.inference.glob("*")
         if f.suffix != ".json"
     ]
     folders = [(run.label, run.folder) for result in results.values() for run in result.finished]

@@ -94,12 +94,10 @@ def _loss_curve(result: RowResult, diagonal: bool) -> dict[int, float]:
 
 
 def _validation_split(result: RowResult) -> Split:
-    datasets = result.runs[0].cfg.DATASETS
-    return (
-        Folder(datasets.PATH).read(["val"])["val"]
-        if datasets.PATH
-        else catalog.load_split(datasets.TEST[0])
-    )
+    run = result.finished[0]
+    if not (path := run.cfg.DATASETS.PATH):
+        return catalog.load_split(run.cfg.DATASETS.TEST[0])
+    return Folder(path).read(["val"], run.files.held_out())["val"]
 
 
 def _diagonal_maps(results: list[RowResult]) -> np.ndarray:
@@ -113,8 +111,10 @@ def _diagonal_maps(results: list[RowResult]) -> np.ndarray:
         detector = Predictor(result.finished[0].folder).detector
         (learned, *_), share = diagonal_maps(detector, image)
         (batch,) = detector.preprocess([image])
-        scale = (batch["image_sizes"] / batch["output_sizes"]).flip(1).repeat(1, 2)
-        boxes = torch.from_numpy(split.boxes[objects[split.trainable[objects]]])[None] * scale
+        view = detector.preprocess.view(split.sizes[index])
+        boxes = torch.from_numpy(view.to_canvas(split.boxes[objects[split.trainable[objects]]]))[
+            None
+        ]
         valid, size = torch.ones(boxes.shape[:2], dtype=torch.bool), batch["images"].shape[1:3]
         phi = DiagonalLoss(detector.cfg).membership(boxes, valid, (size[0], size[1]), len(learned))
         target = phi.view(learned.shape).numpy()

@@ -21,10 +21,10 @@ def million_parameters(cfg: CfgNode) -> float:
         return sum(p.numel() for p in build_model(cfg).parameters()) / 1e6
 
 
-def neck_latency(cfg: CfgNode) -> float | None:
+def neck_latency(cfg: CfgNode, device_name: str) -> float | None:
     """Median milliseconds of an FPN or APN alone on one image, with neither compiler nor graph."""
-    device = torch.device(choose_device(cfg.MODEL.DEVICE))
-    neck: Any = build_model(cfg).backbone
+    device = torch.device(choose_device(device_name))
+    neck: Any = build_model(cfg).network.backbone
     if not isinstance(neck, FPN):
         return None
     image = torch.randn(1, LATENCY_SIZE, LATENCY_SIZE, 3, device=device).permute(0, 3, 1, 2)

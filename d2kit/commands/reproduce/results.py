@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
-from ...checkpoint.stored import StoredRun
-from ...config import parse_config
+from ...checkpoint.migrations import stored_plan
+from ...report.stored import StoredRun
 from ...utils.files import csv_text, write_text
 from . import model_facts
 from .manifest import Row, Table
@@ -67,7 +67,7 @@ def _summary(row: str, metric: str, paper: float | None, values: list[float]) ->
     )
 
 
-def collect(table: Table, results: dict[str, RowResult]) -> list[Figure]:
+def collect(table: Table, results: dict[str, RowResult], device: str) -> list[Figure]:
     figures = []
     for name, result in results.items():
         figures += [result.figure(metric) for metric in table.metrics]
@@ -81,12 +81,11 @@ def collect(table: Table, results: dict[str, RowResult]) -> list[Figure]:
                 figures.append(_summary(name, f"{metric} gain over {versus}", paper, gains))
         size = latency = None
         if result.runs:
-            cfg = (
-                parse_config(result.stored[0].config, name) if result.stored else result.runs[0].cfg
-            )
-            cfg.MODEL.DEVICE = result.runs[0].cfg.MODEL.DEVICE
+            cfg = result.runs[0].cfg
+            if result.stored:
+                cfg = stored_plan(result.stored[0].config, None, name).cfg
             size = model_facts.million_parameters(cfg)
-            latency = model_facts.neck_latency(cfg) if table.neck_latency else None
+            latency = model_facts.neck_latency(cfg, device) if table.neck_latency else None
         figures.append(Figure(name, "parameters", result.row.paper.get("parameters"), size))
         if table.neck_latency:
             figures.append(Figure(name, "neck ms", result.row.paper.get("neck ms"), latency))
@@ -135,7 +134,7 @@ def markdown(table: Table, figures: list[Figure], results: dict[str, RowResult])
         for name, r in results.items()
         if r.row.versus
     ]
-    facts = ["parameters"] + ["neck ms"] * table.neck_latency
+    facts = ["parameters", "neck ms"] if table.neck_latency else ["parameters"]
     sizes = [([name], [found[name, fact] for fact in facts]) for name in results]
     classes = dict.fromkeys(f.metric for f in figures if "/AP-" in f.metric)
     by_class = [([m.partition("/AP-")[2]], [found[name, m] for name in results]) for m in classes]

@@ -1,6 +1,5 @@
 """The training runs behind a table's rows, and running those that are not finished."""
 
-import hashlib
 import logging
 import signal
 import subprocess
@@ -14,21 +13,13 @@ from typing import Any
 
 from detectron2.config import CfgNode
 
-from ...checkpoint.stored import StoredRun, read_run
-from ...config import find_config, flatten, get_cfg, load_config, parse_opts
+from ...checkpoint.run_folder import RunFolder
+from ...config import Settings, find_config, load_settings, parse_opts
+from ...report.stored import StoredRun, read_run
+from ...utils.errors import UserError
 from ...utils.files import read_text
+from .finding import RunFinder, unused_by
 from .manifest import Row, Table
-
-# These change how a run is carried out, and not which run it is.
-_INCIDENTAL = (
-    "DATALOADER.CACHE_GB",
-    "DATALOADER.NUM_WORKERS",
-    "MODEL.DEVICE",
-    "SEED",
-    "SOLVER.CHECKPOINT",
-    "SPEED.C",
-    "TEST.EVAL_PERIOD",
-)
 
 logger = logging.getLogger(__name__)
 
@@ -54,15 +45,19 @@ class Run:
     folder: Path
 
     @property
+    def files(self) -> RunFolder:
+        return RunFolder(self.folder)
+
+    @property
     def finished(self) -> bool:
-        return (self.folder / "results.json").is_file()
+        return self.files.results.is_file()
 
     def stored(self) -> StoredRun:
         return read_run(self.folder)
 
     def failure(self) -> str:
         """The last message of an attempt that failed."""
-        file = self.folder / "failure.txt"
+        file = self.files.failure
         return read_text(file) if file.is_file() and not self.finished else ""
 
     def arguments(self) -> list[str]:
@@ -88,36 +83,54 @@ class Run:
         )
 
 
-def plan(table: Table, row: Row, options: Options) -> list[Run]:
-    """A folder is named by what is trained: tables share runs, and never find a stale one."""
-    if not row.config:
-        return []
+def row_options(table: Table, row: Row, options: Options) -> dict[str, Any]:
     given = parse_opts(options.opts)
     if steps := given.pop("SOLVER.MAX_ITER", None):
         # The same schedule in fewer steps: its drops of the rate move with it.
         given |= {"SOLVER.EPOCHS": 1, "SOLVER.ITER_RANGE": f"[{steps},{steps}]"}
+    values = table.opts | row.opts | given
     if options.data:
-        given["DATASETS.PATH"] = str(Path(options.data).expanduser().resolve())
-    opts = [str(x) for pair in (table.opts | row.opts | given).items() for x in pair]
-    config = find_config(row.config, Path(table.folder))
-    cfg, defaults = load_config(config, opts), flatten(get_cfg())
-    chosen = [
-        (k, v)
-        for k, v in flatten(cfg).items()
-        if v != defaults[k] and not k.startswith(_INCIDENTAL)
-    ]
-    name = hashlib.sha256(repr(sorted(chosen)).encode()).hexdigest()[:10]
-    seeds = range(cfg.SEED, cfg.SEED + (options.seeds or table.seeds))
-    return [
-        Run(
-            f"{row.name}, seed {seed}",
-            config,
-            [*opts, "SEED", str(seed)],
-            cfg,
-            options.output / "runs" / f"{name}-seed{seed}",
-        )
-        for seed in seeds
-    ]
+        values = {k: v for k, v in values.items() if k not in ("DATASETS.TRAIN", "DATASETS.TEST")}
+        values["DATASETS.PATH"] = str(Path(options.data).expanduser().resolve())
+    return values
+
+
+def row_settings(table: Table, row: Row, values: dict[str, Any]) -> Settings:
+    return load_settings(find_config(row.config, Path(table.folder)), _pairs(values))
+
+
+def _pairs(values: dict[str, Any]) -> list[str]:
+    return [str(x) for pair in values.items() for x in pair]
+
+
+def plan(table: Table, options: Options, strict: bool = True) -> dict[str, list[Run]]:
+    """Each row's runs. An option for all rows goes to those on which it has an effect.
+
+    Args:
+        strict: refuse an option that has none on any row.
+    """
+    finder, planned, everywhere_unused = RunFinder(options.output / "runs"), {}, None
+    for row in table.rows:
+        planned[row.name] = runs = list[Run]()
+        if not row.config:
+            continue
+        values = row_options(table, row, options)
+        settings = row_settings(table, row, values)
+        unused = unused_by(settings)
+        idle = {key for key in unused & values.keys() if settings.has_new_value(key)}
+        everywhere_unused = idle if everywhere_unused is None else everywhere_unused & idle
+        if own := sorted(idle & row.opts.keys()):
+            raise UserError(f"{table.name}: {own[0]} would have no effect on the row {row.name}")
+        values = {key: value for key, value in values.items() if key not in idle}
+        first = settings.config().SEED
+        for seed in range(first, first + (options.seeds or table.seeds)):
+            settings = row_settings(table, row, values | {"SEED": seed})
+            config = find_config(row.config, Path(table.folder))
+            opts, folder = _pairs(values | {"SEED": seed}), finder.folder(settings, unused)
+            runs.append(Run(f"{row.name}, seed {seed}", config, opts, settings.config(), folder))
+    if everywhere_unused and strict:
+        raise UserError(f"{min(everywhere_unused)} would have no effect on any row of {table.name}")
+    return planned
 
 
 def execute(runs: Sequence[Run], options: Options) -> None:
@@ -144,20 +157,20 @@ def execute(runs: Sequence[Run], options: Options) -> None:
 
 def _start(run: Run, options: Options) -> subprocess.Popen:
     run.folder.mkdir(parents=True, exist_ok=True)
-    (run.folder / "failure.txt").unlink(missing_ok=True)
-    logger.info(f"Running {run.label}; follow it in {run.folder / 'log.txt'}")
+    run.files.failure.unlink(missing_ok=True)
+    logger.info(f"Running {run.label}; follow it in {run.files.log}")
     command = [sys.executable, "-m", "d2kit", "train", "--num-gpus", str(options.num_gpus)]
-    with open(run.folder / "stderr.txt", "wb") as errors:
+    with open(run.files.stderr, "wb") as errors:
         return subprocess.Popen([*command, *run.arguments()], stderr=errors)
 
 
 def _finish(run: Run, status: int) -> None:
     if status:
-        text = (run.folder / "stderr.txt").read_text(errors="replace").strip()
+        text = run.files.stderr.read_text(errors="replace").strip()
         message = (
             text.rpartition("d2kit: ")[2].splitlines()[0]
             if status == 2
             else f"exit status {status}"
         )
-        (run.folder / "failure.txt").write_text(message, encoding="utf-8")
-        logger.warning(f"{run.label} failed: {message} (see {run.folder / 'stderr.txt'})")
+        run.files.failure.write_text(message, encoding="utf-8")
+        logger.warning(f"{run.label} failed: {message} (see {run.files.stderr})")

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 
 def _affine(conv: Conv2d) -> tuple[Tensor, Tensor]:
@@ -25,7 +26,8 @@ class FoldedConv2d(Conv2d):
             self.register_buffer(name, value, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self._conv_forward(x, self.weight * self.scale, self.shift)
+        geometry = self.stride, self.padding, self.dilation, self.groups
+        x = F.conv2d(x, self.weight * self.scale, self.shift, *geometry)
         return x if self.activation is None else self.activation(x)
 
 

@@ -2,11 +2,13 @@
 
 import torch
 
+from ...utils.compat import cpu_has_bf16
+
 
 def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and cpu_has_bf16()
 
 
 def autocast(device: torch.device, enabled: bool) -> torch.autocast:

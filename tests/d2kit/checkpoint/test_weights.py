@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import timm
 import torch
-from helpers import APN, DIAGNET, TINY, load, pairs, train, write_dataset
+from helpers import APN, DIAGNET, load, pairs, tiny, train, write_dataset
 
-from d2kit.checkpoint.loading import load_weights, pretrained_part
+from d2kit.checkpoint.loading import load_weights
 from d2kit.checkpoint.weights import Weights, read_weights
 from d2kit.cli import main
 from d2kit.config import load_config
@@ -59,10 +59,10 @@ def test_timm_weights_compute_what_they_do_in_timm(name, config, opts):
             module.running_var.uniform_(1, 4)
             module.running_mean.normal_(std=0.1)
     model, x = build_model(load_config(config, opts)).eval(), torch.randn(1, 3, 64, 64)
-    load_weights(model, Weights(name, source.state_dict(), "timm"), fine_tune=True)
+    load_weights(model, Weights(name, source.state_dict(), "timm", network=source), True)
     with torch.no_grad():
         torch.testing.assert_close(
-            pretrained_part(model)(x)["res5"], source.forward_features(x), rtol=1e-3, atol=1e-4
+            model.pretrained_part()(x)["res5"], source.forward_features(x), rtol=1e-3, atol=1e-4
         )
 
 
@@ -75,7 +75,7 @@ def test_a_deeper_networks_weights_are_refused():
 def test_detectrons_imagenet_pickle_loads():
     model = build_model(load_config("apn/mask_rcnn_R_50_APN_from_zoo.yaml"))
     blobs, expected = {"fc1000_w": np.zeros((1000, 2048), np.float32)}, {}
-    for key, value in pretrained_part(model).state_dict().items():
+    for key, value in model.pretrained_part().state_dict().items():
         stage, *rest = key.split(".")
         layer = (
             "conv1"
@@ -98,7 +98,7 @@ def test_detectrons_imagenet_pickle_loads():
             blobs[name] = expected[key].numpy()
     Path("R-50.pkl").write_bytes(pickle.dumps(blobs, protocol=2))
     load_weights(model, read_weights("R-50.pkl"), fine_tune=True)
-    assert all(torch.equal(pretrained_part(model).state_dict()[k], v) for k, v in expected.items())
+    assert all(torch.equal(model.pretrained_part().state_dict()[k], v) for k, v in expected.items())
 
 
 def test_a_zoo_style_fpn_starts_apn_with_the_same_detections(shapes, capsys):
@@ -120,7 +120,7 @@ def test_a_zoo_style_fpn_starts_apn_with_the_same_detections(shapes, capsys):
         "MODEL__WEIGHTS_CONFIG": "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_1x.yaml",
     }
     assert train(APN, shapes, "apn", "--eval-only", INPUT__FORMAT="RGB", **source) == 2
-    assert "INPUT.FORMAT is RGB, but zoo.pkl needs BGR" in capsys.readouterr().err
+    assert "INPUT.FORMAT is RGB, but must be BGR: zoo.pkl" in capsys.readouterr().err
     assert train(APN, shapes, "apn", "--eval-only", **source, **FEW) == 0
     before, after = (load(f"{run}/inference/coco_instances_results.json") for run in ("fpn", "apn"))
     assert len(before) == 50
@@ -131,11 +131,15 @@ def test_a_zoo_style_fpn_starts_apn_with_the_same_detections(shapes, capsys):
 
 @pytest.mark.parametrize("neck", ["build_resnet_fpn_backbone", "build_resnet_apn_backbone"])
 def test_pixel_statistics_in_an_old_checkpoint_must_be_the_configs(neck):
-    source = build_model(load_config(APN, ["MODEL.BACKBONE.NAME", "build_resnet_fpn_backbone"]))
+    source = build_model(
+        load_config(APN, ["MODEL.BACKBONE.NAME", "build_resnet_fpn_backbone"])
+    ).network
     model = build_model(load_config(APN, ["MODEL.BACKBONE.NAME", neck]))
     state = source.state_dict() | {"pixel_mean": source.pixel_mean, "pixel_std": source.pixel_std}
     load_weights(model, Weights("old.pth", state), fine_tune=False)
-    assert torch.equal(model.backbone.fpn_output2.weight, source.backbone.fpn_output2.weight)
+    assert torch.equal(
+        model.network.backbone.fpn_output2.weight, source.backbone.fpn_output2.weight
+    )
     state["pixel_std"] = torch.ones(3, 1, 1)
     with pytest.raises(UserError, match=r"old.pth: The weights need MODEL.PIXEL_STD \[1.0, 1.0"):
         load_weights(model, Weights("old.pth", state), fine_tune=False)
@@ -150,7 +154,7 @@ def test_scoring_refuses_no_weights_and_other_weights(shapes, capsys):
     for config, data, weights, cause in [
         (DIAGNET, shapes, "", "no trained weights"),
         (DIAGNET, shapes, "timm://resnet18.a1_in1k", "no trained weights"),
-        (APN, shapes, "run", "not fit"),
+        (APN, shapes, "run", "does not fit"),
         (DIAGNET, cats, "run", "the model knows ['disc', 'square', 'triangle']"),
     ]:
         assert train(config, data, "other", "--eval-only", MODEL__WEIGHTS=weights) == 2
@@ -170,7 +174,9 @@ def test_fine_tuning_replaces_the_class_layers_and_says_so(config, shapes, capsy
 
 
 def test_a_moved_run_is_scored_by_its_own_config(shapes):
-    assert main(["train", "--config-file", DIAGNET, "--data", str(shapes), *pairs(TINY)]) == 0
+    assert (
+        main(["train", "--config-file", DIAGNET, "--data", str(shapes), *pairs(tiny(DIAGNET))]) == 0
+    )
     shutil.move("output/diagnet_R_18-shapes", "moved")
     results = load("moved/results.json")
     Path("moved/results.json").unlink()

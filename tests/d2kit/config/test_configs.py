@@ -7,15 +7,15 @@ import pytest
 import torch
 import yaml
 from detectron2.config import get_cfg as stock_cfg
-from detectron2.utils.events import EventStorage
-from helpers import APN, DIAGNET, ROOT, TINY, pairs, train
+from helpers import ALL_DETECTIONS, APN, DIAGNET, ROOT, pairs, tiny, train
 
-from d2kit.checkpoint.run_folder import RunFolder
+from d2kit.checkpoint.files import write_checkpoint
+from d2kit.checkpoint.migrations import stored_plan
 from d2kit.checkpoint.weights import Weights, read_weights
-from d2kit.config import flatten, get_cfg, load_config, packaged_configs, parse_config
+from d2kit.config import flatten, get_cfg, load_config, packaged_configs
 from d2kit.data.synthetic import scene
 from d2kit.engine.job import prepare
-from d2kit.engine.launching import make_request
+from d2kit.engine.request import make_request
 from d2kit.engine.trainer import Trainer
 from d2kit.inference.detector import Detector
 from d2kit.utils.errors import UserError
@@ -25,54 +25,36 @@ CONFIGS = sorted(
     for folder in ("apn", "baselines", "diagnet", "quick")
     for file in (packaged_configs() / folder).glob("*.yaml")
 )
-ALL_DETECTIONS = {
-    "MODEL.ROI_HEADS.SCORE_THRESH_TEST": 0,
-    "MODEL.RETINANET.SCORE_THRESH_TEST": 0,
-    "MODEL.DIAGNET.HEAD.SCORE_THRESH_TEST": 0,
-}
 
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_it_builds_steps_and_reloads(name, shapes, tmp_path):
-    trainer = Trainer(
-        prepare(
-            make_request(
-                name,
-                shapes,
-                pairs(
-                    TINY | ALL_DETECTIONS | {"SOLVER.BASE_LR": 1e-4, "MODEL.FPN.OUT_CHANNELS": 64}
-                ),
-            )
-        )
-    )
-    full, empty = trainer.batches[0], trainer.batches[1]
+    opts = tiny(name, ALL_DETECTIONS | {"SOLVER.BASE_LR": 1e-4, "MODEL.FPN.OUT_CHANNELS": 64})
+    trainer = Trainer(prepare(make_request(name, shapes, pairs(opts))))
+    network, full, empty = trainer.model.network, trainer.batches[0], trainer.batches[1]
     empty["gt_classes"][:] = -1
-    before = {key: value.clone() for key, value in trainer.model.state_dict().items()}
+    before = {key: value.clone() for key, value in network.state_dict().items()}
     # With alternation, the first two steps are diagonal and the last two are detection.
-    trainer._loader = iter([full, empty, full, empty])
-    with EventStorage() as trainer.storage:
-        for trainer.iter in (0, 1, 6, 7):
+    with trainer.loading():
+        for trainer.iter, batch in [(0, full), (1, empty), (6, full), (7, empty)]:
+            trainer.next_batches = [batch]
             trainer.before_step()
             trainer.run_step()
         checkpoint = trainer.checkpoint(resumable=False)  # refuses what is not finite
-    moved = [n for n, p in trainer.model.named_parameters() if not torch.equal(p, before[n])]
+    moved = [n for n, p in network.named_parameters() if not torch.equal(p, before[n])]
     assert {name.startswith("backbone.") for name in moved} == {True, False}
     # DDP would hang on a parameter without a gradient.
-    assert [
-        n for n, p in trainer.model.named_parameters() if p.requires_grad and p.grad is None
-    ] == []
+    assert [n for n, p in network.named_parameters() if p.requires_grad and p.grad is None] == []
 
-    RunFolder(tmp_path).save(tmp_path / "model.pth", checkpoint, 1)
+    with open(tmp_path / "model.pth", "wb") as file:
+        write_checkpoint(checkpoint, file)
     stored = read_weights(str(tmp_path / "model.pth"))
     (tmp_path / "model.pth").unlink()
-    live = Weights("live", checkpoint["model"], cfg=trainer.cfg)
+    live = Weights.of_run("live", checkpoint["model"], trainer.job.plan)
     image = scene(np.random.default_rng(0), 64, 64)[0]
-    a, b = ((d := Detector(w.cfg, w))(d.preprocess([image]))[0] for w in (live, stored))
-    assert (
-        len(a)
-        and torch.equal(a.scores, b.scores)
-        and torch.equal(a.pred_boxes.tensor, b.pred_boxes.tensor)
-    )
+    a, b = ((d := Detector(w.plan.cfg, w))(d.preprocess([image]))[0] for w in (live, stored))
+    assert len(a) and torch.equal(a.scores, b.scores)
+    assert torch.equal(a.pred_boxes.tensor, b.pred_boxes.tensor)
 
 
 @pytest.mark.parametrize(
@@ -148,15 +130,14 @@ def test_sizes_given_later_replace_an_rcnns_letterbox(config, opts, side):
 
 
 def test_a_dump_reads_back_on_either_detectron2():
-    cfg = load_config(DIAGNET)
-    cfg.DATASETS.CLASSES = ["no", "007", "1e3", "[a]"]
+    cfg = load_config(DIAGNET, ["DATASETS.CLASSES", ["no", "007", "1e3", "[a]"]])
     text = cfg.dump() + ("" if "FLOAT32_PRECISION" in cfg else "FLOAT32_PRECISION: ''\n")
-    assert yaml.safe_load(parse_config(text, "dump").dump()) == yaml.safe_load(cfg.dump())
+    assert yaml.safe_load(stored_plan(text, None, "dump").cfg.dump()) == yaml.safe_load(cfg.dump())
 
 
 def test_the_keys_of_released_checkpoints_still_load():
     stored = Path(__file__).with_name("config_format_1.yaml").read_text()
-    assert parse_config(stored, "stored").MODEL.DIAGNET.GRIDS == [20, 20, 10]
+    assert stored_plan(stored, None, "stored").cfg.MODEL.DIAGNET.GRIDS == [20, 20, 10]
 
 
 def test_the_docs_list_every_key():

@@ -9,7 +9,18 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from helpers import APN, BOX, DIAGNET, load, start, train, train_args, write_dataset
+from helpers import (
+    ALL_DETECTIONS,
+    APN,
+    BOX,
+    DIAGNET,
+    load,
+    start,
+    tiny,
+    train,
+    train_args,
+    write_dataset,
+)
 
 ALTERNATING = {"MODEL__DIAGNET__DIAGONAL__WEIGHT": 1, "MODEL__DIAGNET__DIAGONAL__ALTERNATE": True}
 TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d"]
@@ -114,7 +125,7 @@ def test_two_processes_stay_in_step_and_score_every_image_once(config, opts):
         "TEST__EVAL_PERIOD": 4,
         **opts,
     }
-    opts |= {"MODEL__ROI_HEADS__SCORE_THRESH_TEST": 0}
+    opts |= {key: 0 for key in tiny(config, ALL_DETECTIONS) if key in ALL_DETECTIONS}
     process = start(train_args(config, None, "run", **opts), *TORCHRUN, "script.py")
     messages = process.communicate(timeout=240)[1]
     assert process.returncode == 0, messages
@@ -128,7 +139,6 @@ def test_two_processes_stay_in_step_and_score_every_image_once(config, opts):
             "alone",
             "--eval-only",
             MODEL__WEIGHTS="run",
-            MODEL__ROI_HEADS__SCORE_THRESH_TEST=0,
         )
         == 0
     )

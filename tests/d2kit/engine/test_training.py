@@ -14,10 +14,11 @@ from helpers import (
     BOX,
     DIAGNET,
     FORMATS,
-    TINY,
     load,
     pairs,
+    prepared,
     start,
+    tiny,
     train,
     train_args,
     write_dataset,
@@ -27,7 +28,7 @@ from d2kit.checkpoint.weights import read_weights
 from d2kit.config import load_config
 from d2kit.engine import hooks, trainer
 from d2kit.engine.job import prepare
-from d2kit.engine.launching import make_request
+from d2kit.engine.request import make_request
 from d2kit.engine.schedule import Schedule
 
 ALTERNATING = {"MODEL__DIAGNET__DIAGONAL__WEIGHT": 1, "MODEL__DIAGNET__DIAGONAL__ALTERNATE": True}
@@ -64,7 +65,7 @@ def test_a_run_is_quiet_complete_and_scores_the_same_again(config, tasks, shapes
     assert names <= {f.name for f in Path("run").iterdir()} and list(
         Path("run").glob("events.out.tfevents*")
     )
-    assert read_weights("run").cfg.MODEL.ROI_HEADS.NUM_CLASSES == 3
+    assert read_weights("run").plan.cfg.MODEL.ROI_HEADS.NUM_CLASSES == 3
 
     results, detections = (
         load("run/results.json"),
@@ -159,7 +160,7 @@ def nan_loss(_, losses):
 
 
 def nan_gradient(self, losses):
-    next(self.model.head.parameters()).grad.fill_(torch.nan)
+    next(self.model.network.head.parameters()).grad.fill_(torch.nan)
     return losses
 
 
@@ -212,21 +213,16 @@ def test_a_full_disk_leaves_a_run_that_continues(shapes, monkeypatch, capsys):
 @pytest.mark.parametrize("optimizer", ["SGD", "AdamW"])
 def test_a_diagonal_epoch_moves_the_neck_alone(shapes, optimizer):
     opts = {"SOLVER__MAX_ITER": 12, "SOLVER__CHECKPOINT_PERIOD": 6, "SOLVER__CHECKPOINTS_KEPT": 9}
-    request = make_request(
-        DIAGNET,
-        shapes,
-        train_args(DIAGNET, None, "run", SOLVER__OPTIMIZER=optimizer, **opts, **ALTERNATING)[3:],
-    )
-    run, snapshots = trainer.Trainer(prepare(request)), {}
+    job = prepared(DIAGNET, shapes, SOLVER__OPTIMIZER=optimizer, **opts, **ALTERNATING)
+    run, snapshots = trainer.Trainer(job), {}
 
     class Snapshots(hooks.HookBase):
         def after_step(self):
             snapshots[run.iter] = {
-                key: value.clone() for key, value in run.model.state_dict().items()
+                key: value.clone() for key, value in run.model.network.state_dict().items()
             }
 
-    run.register_hooks([Snapshots()])
-    run.run()
+    run.run([Snapshots()])
     assert run.max_iter == 24  # 12 detection steps, in epochs of 6
 
     def moved(a, b):
@@ -240,27 +236,31 @@ def test_a_diagonal_epoch_moves_the_neck_alone(shapes, optimizer):
     assert moved(17, 23) > {"backbone.bottom_up", "backbone.graphs", "head.cls_branches"}
 
 
-def test_accumulation_is_the_larger_batch(shapes, monkeypatch):
-    # Without random sampling or batch statistics, the two are the same sum.
+def test_accumulation_is_the_larger_batch(shapes):
+    """The ROI heads divide by their part's own counts, so the parts' mean is the oracle there."""
+    # Without random sampling or batch statistics, a batch's gradient is a function of the batch.
     opts = {"MODEL__RESNETS__NORM": "GN", "SOLVER__AMP__ENABLED": False, "SOLVER__IMS_PER_BATCH": 4}
     opts |= {
         "MODEL__RPN__BATCH_SIZE_PER_IMAGE": 4096,
         "MODEL__ROI_HEADS__BATCH_SIZE_PER_IMAGE": 512,
     }
-    gradients = []
-    for parts in (1, 2):
-        request = make_request(
-            APN,
-            shapes,
-            train_args(APN, None, "run", SOLVER__ACCUMULATION=parts, SOLVER__MAX_ITER=1, **opts)[
-                3:
-            ],
-        )
-        run = trainer.Trainer(prepare(request))
-        run.run()
-        gradients.append(run.model.proposal_generator.rpn_head.conv.weight.grad)
-    assert gradients[0].norm() > 0
-    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-7)
+    whole, parted, by_hand = (
+        trainer.Trainer(prepared(APN, shapes, SOLVER__ACCUMULATION=n, SOLVER__MAX_ITER=1, **opts))
+        for n in (1, 2, 1)
+    )
+    whole.run()
+    parted.run()
+    for half in (slice(0, 2), slice(2, 4)):
+        losses = by_hand.model.losses({k: v[half] for k, v in by_hand.batches[0].items()})
+        (sum(losses.values()) / 2).backward()
+
+    ours = dict(parted.model.network.named_parameters())
+    for oracle, prefix in ((by_hand, ""), (whole, "proposal_generator.")):
+        for name, parameter in oracle.model.network.named_parameters():
+            if name.startswith(prefix) and parameter.requires_grad:
+                error = (ours[name].grad - parameter.grad).norm()
+                assert error <= 1e-3 * parameter.grad.norm() + 1e-9, name
+    assert all(p.grad.norm() > 0 for name, p in ours.items() if "mask_head.predictor" in name)
 
 
 @pytest.mark.parametrize("name", ["WarmupMultiStepLR", "WarmupCosineLR"])
@@ -285,7 +285,7 @@ def test_rates_are_detectron2s(name):
 
 
 def test_a_smaller_batch_scales_rate_and_schedule():
-    solver = make_request("apn/mask_rcnn_R_50_APN_1x.yaml", batch_size=2).cfg.SOLVER
+    solver = make_request("apn/mask_rcnn_R_50_APN_1x.yaml", batch_size=2).settings.config().SOLVER
     assert (solver.BASE_LR, solver.MAX_ITER, solver.STEPS) == (0.0025, 720_000, (480_000, 640_000))
 
 
@@ -297,18 +297,12 @@ def test_a_small_dataset_does_not_get_cocos_steps(shapes):
             ["MODEL.WEIGHTS", "", "SOLVER.IMS_PER_BATCH", 1],
         )
     )
-    schedule = Schedule(job.cfg, job.plan.steps_per_epoch)
+    schedule = Schedule(job.cfg, 12)
     assert schedule.max_iter == 100 * 12
     assert [schedule.lr_factor(step) for step in (799, 800, 1199)] == pytest.approx([1, 0.1, 0.01])
 
 
 def test_dense_data_raises_the_models_limit():
     data = write_dataset("data", "coco", {"a.jpg": [("cat", BOX)] * 200})
-    opts = {key: value for key, value in TINY.items() if key != "TEST.DETECTIONS_PER_IMAGE"}
+    opts = {key: value for key, value in tiny(APN).items() if key != "TEST.DETECTIONS_PER_IMAGE"}
     assert prepare(make_request(APN, data, pairs(opts))).cfg.TEST.DETECTIONS_PER_IMAGE == 300
-
-
-@pytest.mark.parametrize(("scored_images", "period"), [(13, 500), (400, 834), (1000, 2500)])
-def test_a_large_validation_split_is_scored_less_often(scored_images, period):
-    cfg = load_config(APN, ["SOLVER.MAX_ITER", 2500, "SOLVER.IMS_PER_BATCH", 2])
-    assert Schedule(cfg, 1250, scored_images).eval_period == period

@@ -1,10 +1,13 @@
+from pathlib import Path
+
 import pytest
-from helpers import APN, DIAGNET, TINY, load, pairs, write_dataset
+from helpers import ALL_DETECTIONS, APN, DIAGNET, load, pairs, tiny, write_dataset
 
 from d2kit import Predictor
 from d2kit.cli import main
 from d2kit.data.folders import Folder
-from d2kit.data.zoom import choose_test_zoom
+from d2kit.data.statistics import SplitStatistics
+from d2kit.engine.zoom import choose_test_zoom
 
 
 def squares(root, sides, size):
@@ -26,19 +29,19 @@ def squares(root, sides, size):
 )
 def test_the_zoom_brings_most_objects_into_range(sides, zoom):
     split = Folder(squares("data", sides, (480, 640))).read(["val"])["val"]
-    assert choose_test_zoom([split], 320) == zoom
+    assert choose_test_zoom(SplitStatistics.of(split).object_sizes, 320) == zoom
 
 
 @pytest.mark.parametrize("config", [APN, DIAGNET])
 def test_a_run_keeps_its_zoom_wherever_it_is_used(config):
     small, large = squares("small", [9, 10], (48, 64)), squares("large", [30], (48, 64))
-    opts = pairs({k: v for k, v in TINY.items() if k != "INPUT.TEST_ZOOM"})
-    opts += ["MODEL.ROI_HEADS.SCORE_THRESH_TEST", "0", "MODEL.DIAGNET.HEAD.SCORE_THRESH_TEST", "0"]
+    opts = pairs({k: v for k, v in tiny(config, ALL_DETECTIONS).items() if k != "INPUT.TEST_ZOOM"})
 
     def detections(data, *flags):
         command = ["train", "--config-file", config, "--data", str(data), *flags]
         assert main([*command, *opts, "OUTPUT_DIR", "run"]) == 0
-        return load("run/inference/coco_instances_results.json")
+        files = Path("run").rglob("coco_instances_results.json")
+        return load(max(files, key=lambda file: file.stat().st_mtime_ns))
 
     zoomed = detections(small)
     assert zoomed and Predictor("run").detector.preprocess.square == 128

@@ -11,13 +11,14 @@ from detectron2.structures import Boxes, Instances, PolygonMasks
 from detectron2.utils.events import EventStorage
 
 from d2kit.config import load_config
-from d2kit.data.loader import stack_images
 from d2kit.data.synthetic import scene
-from d2kit.modeling.building import PaddedModel, build_model
+from d2kit.modeling.building import build_model
 from d2kit.modeling.speed.folding import fold_for_inference, fold_for_training
 from d2kit.modeling.speed.graphs import Graphed
-from d2kit.ops.batch import pad_targets
+from d2kit.modeling.stock import StockRCNN
+from d2kit.ops.batch import stack_images
 from d2kit.rcnn import BatchedROIHeads, BatchedRPN
+from diagnet_d2.padded import pad_instances
 
 OPTS = [
     "MODEL.RESNETS.DEPTH", 18, "MODEL.RESNETS.RES2_OUT_CHANNELS", 64, "MODEL.FPN.OUT_CHANNELS", 32,
@@ -31,16 +32,16 @@ OPTS = [
 
 @pytest.fixture(params=["baselines/mask_rcnn_R_50_FPN_1x.yaml", "apn/mask_rcnn_R_50_APN_1x.yaml"])
 def models(request, device):
-    stock = build_model(load_config(request.param, [*OPTS, "SPEED.FAST", False]))
+    stock = build_model(load_config(request.param, [*OPTS, "SPEED.FAST", False])).network
     for name, value in stock.state_dict().items():
         if name.endswith(("norm.weight", "running_var")):
             value.uniform_(0.4, 0.9)
         elif name.endswith(("norm.bias", "running_mean")) or "predictor.weight" in name:
             value.normal_(std=0.1)
     fast = build_model(load_config(request.param, OPTS))
-    fast.load_state_dict(stock.state_dict())
-    assert isinstance(fast.proposal_generator, BatchedRPN) and isinstance(
-        fast.roi_heads, BatchedROIHeads
+    fast.network.load_state_dict(stock.state_dict())
+    assert isinstance(fast.network.proposal_generator, BatchedRPN) and isinstance(
+        fast.network.roi_heads, BatchedROIHeads
     )
     return stock.to(device), fast.to(device)
 
@@ -62,7 +63,7 @@ def data(device):
         instances.gt_masks = PolygonMasks([o["segmentation"] for o in objects])
         inputs.append({"image": torch.from_numpy(image).permute(2, 0, 1), "instances": instances})
         images.append(image)
-    batch = stack_images(images, 128, 160) | pad_targets([x["instances"] for x in inputs], True)
+    batch = stack_images(images, 128, 160) | pad_instances([x["instances"] for x in inputs], True)
     return inputs, {name: value.to(device) for name, value in batch.items()}
 
 
@@ -87,17 +88,23 @@ def test_losses_and_gradients(models, data, same_samples):
     fold_for_training(fast)
     same_samples()
     with EventStorage():
-        expected, by_instances = stock(copy.deepcopy(inputs)), fast(inputs)
-        ours = PaddedModel(fast, "RGB")(batch)
+        expected, by_instances = stock(copy.deepcopy(inputs)), fast.network(inputs)
+        ours = fast.losses(batch)
     torch.testing.assert_close(by_instances, ours)
+    for name in expected.keys() - {"loss_mask"}:
+        torch.testing.assert_close(ours[name], expected[name], rtol=1e-4, atol=1e-6)
     # Mask targets are cut from a bitmap, where Detectron2 rasterises each polygon again.
-    torch.testing.assert_close(ours.pop("loss_mask"), expected.pop("loss_mask"), rtol=0.01, atol=0)
+    torch.testing.assert_close(ours["loss_mask"], expected["loss_mask"], rtol=0.01, atol=0)
+    # Given the same bitmaps, Detectron2's own mask head has the same loss and gradients.
+    with EventStorage():
+        expected = StockRCNN(stock, fast.cfg).losses(batch)
     torch.testing.assert_close(ours, expected, rtol=1e-4, atol=1e-6)
 
     sum(ours.values()).backward()
     sum(expected.values()).backward()
     for (name, a), b in zip(stock.named_parameters(), fast.parameters(), strict=True):
-        if a.grad is not None:
+        if a.requires_grad:
+            assert a.grad.norm() > 0 or "mask_head" not in name
             assert (a.grad - b.grad).norm() <= 2e-3 * a.grad.norm() + 1e-7, name
 
 
@@ -106,8 +113,8 @@ def test_detections(models, data):
     fold_for_inference(fast, torch.float32)
     with torch.no_grad():
         expected = stock.eval().inference(inputs, do_postprocess=False)
-        by_instances = fast.eval().inference(inputs, do_postprocess=False)
-        found = PaddedModel(fast, "RGB").eval()(batch)
+        by_instances = fast.eval().network.inference(inputs, do_postprocess=False)
+        found = fast.detect(batch)
     for i, wanted in enumerate(expected):
         own = {name: value[i][found["scores"][i] >= 0] for name, value in found.items()}
         assert len(wanted) > 5
@@ -124,7 +131,7 @@ def test_detections(models, data):
 def test_a_replayed_graph_gives_the_eager_losses_and_gradients(models, data, same_samples, device):
     if device.type != "cuda":
         pytest.skip("graphs are CUDA's")
-    model, (_, batch) = PaddedModel(models[1], "RGB"), data
+    model, (_, batch) = models[1], data
     same_samples()
 
     def step(batch):

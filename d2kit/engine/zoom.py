@@ -1,10 +1,6 @@
 """How much larger than in training a model should see the images that it is tested on."""
 
-from collections.abc import Iterable
-
 import numpy as np
-
-from .records import Split
 
 # Models miss most objects under this many pixels across, or over this share of the training side.
 _SMALLEST, _LARGEST = 16, 0.7
@@ -13,15 +9,12 @@ _ZOOMS = np.array([1.0, 1.5, 2.0])
 _WORTHWHILE = 0.05
 
 
-def choose_test_zoom(splits: Iterable[Split], side: int) -> float:
-    """The zoom of a ``side`` letterbox that shows most objects at a size that can be found."""
-    shares = np.concatenate([[], *map(_relative_sizes, splits)])
+def choose_test_zoom(shares: np.ndarray, side: int) -> float:
+    """The zoom of a ``side`` letterbox that shows most objects at a size that can be found.
+
+    Args:
+        shares: the size of each object, over its image's longer side.
+    """
     pixels = _ZOOMS[:, None] * side * shares
     in_range = ((pixels >= _SMALLEST) & (pixels <= _LARGEST * side)).sum(1)
     return float(_ZOOMS[in_range >= in_range.max() - _WORTHWHILE * len(shares)][0])
-
-
-def _relative_sizes(split: Split) -> np.ndarray:
-    """The root of each object's box area, over its image's longer side."""
-    across = np.sqrt((split.boxes[:, 2:] - split.boxes[:, :2]).prod(1))
-    return (across / split.sizes.max(1)[split.owners])[split.trainable]

@@ -3,14 +3,15 @@
 import torch
 from detectron2.config import CfgNode
 from detectron2.solver.build import get_default_optimizer_params
+from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 
-from ..checkpoint.loading import pretrained_part
+from ..modeling.interface import PaddedModel
 
 
-def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
+def build_optimizer(cfg: CfgNode, model: PaddedModel) -> torch.optim.Optimizer:
     """Detectron2's parameter groups, each with a "base_lr" for the schedule to multiply."""
-    solver, part = cfg.SOLVER, pretrained_part(model)
+    solver, part = cfg.SOLVER, model.pretrained_part()
     pretrained = set(part.parameters()) if part is not None else set()
     groups = []
     for group in get_default_optimizer_params(
@@ -47,24 +48,26 @@ def clip_gradients(settings: CfgNode, parameters: list[nn.Parameter]) -> None:
         nn.utils.clip_grad_norm_(part, settings.CLIP_VALUE, settings.NORM_TYPE, foreach=True)
 
 
-class MovingAverage:
-    """Early on it forgets faster than ``decay``, so that short runs gain from it too."""
+class MovingAverage(ModelEmaV3):
+    """Averages what training moves: the trained parameters, and the norms' running statistics."""
 
-    def __init__(self, model: nn.Module, decay: float) -> None:
-        self.decay = decay
-        self.live = model.state_dict()
-        self.state: dict[str, Tensor] = {name: value.clone() for name, value in self.live.items()}
-        moving = {name for name, p in model.named_parameters() if p.requires_grad}
-        for prefix, module in model.named_modules():
+    def __init__(self, network: nn.Module, decay: float) -> None:
+        state = network.state_dict()
+        moving = {name for name, p in network.named_parameters() if p.requires_grad}
+        for prefix, module in network.named_modules():
             if getattr(module, "track_running_stats", False):
                 moving |= {f"{prefix}.running_mean", f"{prefix}.running_var"}
-        self._pairs = [[side[n] for n in side if n in moving] for side in (self.state, self.live)]
+        names = [name for name in state if name in moving]
+        live = nn.ParameterList(nn.Parameter(state[name], requires_grad=False) for name in names)
+        super().__init__(live, decay, exclude_buffers=True)
+        self.names, self.live = names, live
 
-    def update(self, step: int) -> None:
-        torch._foreach_lerp_(
-            self._pairs[0], self._pairs[1], 1 - min(self.decay, (1 + step) / (10 + step))
-        )
+    def get_decay(self, step: int | None = None) -> float:
+        """Early on it forgets faster, so that short runs gain from it too."""
+        return self.decay if step is None else min(self.decay, (1 + step) / (10 + step))
 
-    def load(self, state: dict[str, Tensor]) -> None:
-        for name, value in self.state.items():
-            value.copy_(state[name])
+    def advance(self, step: int) -> None:
+        self.update(self.live, step)
+
+    def averages(self) -> dict[str, Tensor]:
+        return {name: value.data for name, value in zip(self.names, self.module, strict=True)}

@@ -1,0 +1,82 @@
+"""Which keys have no effect under the rest of a config. Those that a user sets are refused."""
+
+import logging
+from collections.abc import Collection
+
+from detectron2.config import CfgNode
+
+from ..utils.errors import UserError, nearest
+from .loading import Origin, flatten
+from .settings import CLASS_COUNTS, Settings
+
+# Keys under MODEL that d2kit reads, whether the model does or not.
+_READ_BY_D2KIT = (*CLASS_COUNTS, "MODEL.DEVICE", "MODEL.META_ARCHITECTURE", "MODEL.WEIGHTS")
+_NEVER_READ = (
+    "DATALOADER.REPEAT_",
+    "DATASETS.PRECOMPUTED_PROPOSAL_",
+    "DATASETS.PROPOSAL_FILES_",
+    "FLOAT32_PRECISION",
+    "GLOBAL.",
+    "INPUT.CROP.",
+    "SOLVER.NUM_DECAYS",
+    "SOLVER.RESCALE_INTERVAL",
+    "TEST.AUG.",
+    "TEST.EXPECTED_RESULTS",
+    "TEST.KEYPOINT_OKS_SIGMAS",
+    "TEST.PRECISE_BN.",
+    "VIS_PERIOD",
+)
+
+logger = logging.getLogger(__name__)
+
+
+def is_the_models(key: str) -> bool:
+    return key.startswith("MODEL.") and not key.startswith(_READ_BY_D2KIT)
+
+
+def unused_keys(cfg: CfgNode, read_by_model: Collection[str] | None) -> dict[str, str]:
+    """Each key that has no effect, and why. Without ``read_by_model``, all of MODEL has one."""
+    solver, stepwise = cfg.SOLVER, cfg.SOLVER.LR_SCHEDULER_NAME == "WarmupMultiStepLR"
+    scheduler = f"SOLVER.LR_SCHEDULER_NAME is {solver.LR_SCHEDULER_NAME}"
+    rules = [
+        (True, _NEVER_READ, "d2kit does not support it"),
+        (
+            cfg.INPUT.LETTERBOX,
+            ("INPUT.MIN_SIZE_", "INPUT.MAX_SIZE_", "DATALOADER.ASPECT_RATIO_GROUPING"),
+            "INPUT.LETTERBOX and INPUT.TEST_ZOOM set the sizes, unless the first is 0",
+        ),
+        (not cfg.INPUT.MOSAIC, ("INPUT.MOSAIC_UNTIL",), "INPUT.MOSAIC is 0"),
+        (not cfg.DATASETS.PATH, ("DATASETS.TEST_SPLITS",), "it chooses among splits of --data"),
+        (not stepwise, ("SOLVER.STEPS", "SOLVER.GAMMA"), scheduler),
+        (stepwise, ("SOLVER.BASE_LR_END",), scheduler),
+        (solver.OPTIMIZER != "SGD", ("SOLVER.NESTEROV",), "SOLVER.OPTIMIZER is not SGD"),
+        (not solver.EPOCHS, ("SOLVER.ITER_RANGE",), "it bounds SOLVER.EPOCHS, which is 0"),
+        (
+            not solver.CLIP_GRADIENTS.ENABLED,
+            ("SOLVER.CLIP_GRADIENTS.CLIP_", "SOLVER.CLIP_GRADIENTS.NORM_TYPE"),
+            "SOLVER.CLIP_GRADIENTS.ENABLED is false",
+        ),
+    ]
+    unused = {}
+    for key in flatten(cfg):
+        for applies, beginnings, reason in rules:
+            if applies and key.startswith(beginnings):
+                unused[key] = reason
+        if is_the_models(key) and read_by_model is not None and key not in read_by_model:
+            unused[key] = "this config's model does not read it"
+    return unused
+
+
+def refuse_unused(settings: Settings, read_by_model: Collection[str] | None) -> None:
+    """A base file or a whole config may serve other models too, so it gets a warning."""
+    unused, ignored = unused_keys(settings.config(), read_by_model), []
+    for key, layer in settings.given.items():
+        if key not in unused or not settings.has_new_value(key):
+            continue
+        if layer.origin >= Origin.FILE:
+            twins = [k for k in read_by_model or () if k.endswith(f".{key.rpartition('.')[2]}")]
+            hint = nearest(key, twins) or " Leave it out."
+            raise UserError(f"{layer.source}: {key} would have no effect: {unused[key]}.{hint}")
+        ignored.append(key)
+    if ignored:
+        logger.warning(f"These keys have no effect on this run: {', '.join(ignored)}")

@@ -1,0 +1,118 @@
+"""A run's splits, read and checked, with their classes numbered alike."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..config import Settings
+from ..data import catalog
+from ..data.folders import Folder
+from ..data.records import Split, category_ids, concatenate, unify
+from ..data.statistics import SplitStatistics, Statistics
+from ..evaluation.scoring import detection_limit
+from ..utils.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Datasets:
+    train: Split | None
+    tests: dict[str, Split]
+    classes: list[str]
+    category_ids: list[int | str]
+    held_out: list[str] | None  # the images of a validation split that was made
+    summaries: list[str]  # each split's counts, as they are logged
+
+    @property
+    def watched(self) -> Split | None:
+        """The split that is scored during training."""
+        return next((split for split in self.tests.values() if split.labelled), None)
+
+    def statistics(self) -> Statistics:
+        train, scored = (s and SplitStatistics.of(s) for s in (self.train, self.watched))
+        splits = [*filter(None, [self.train]), *self.tests.values()]
+        limit = max(map(detection_limit, splits))
+        return Statistics(self.classes, self.category_ids, train, scored, limit)  # type: ignore[arg-type]
+
+    def digests(self) -> dict[str, str]:
+        trained = {"train": self.train.digest()} if self.train else {}
+        return trained | {"test": "-".join(split.digest() for split in self.tests.values())}
+
+
+def load_datasets(
+    settings: Settings,
+    trains: bool = True,
+    held_out: list[str] | None = None,
+    registered: dict[str, Split] | None = None,
+    own_classes: bool = False,
+) -> Datasets:
+    """
+    Args:
+        held_out: the images of a validation split that an earlier run made.
+        registered: splits by name, which take the place of the catalogue's.
+        own_classes: number the classes as ``settings`` do, and refuse objects of any other.
+    """
+    if settings["DATASETS.PATH"]:
+        train_names, test_names = ["train"] if trains else [], settings["DATASETS.TEST_SPLITS"]
+        splits, held_out = _from_folder(settings, [*train_names, *test_names], held_out)
+    else:
+        train_names = settings["DATASETS.TRAIN"] if trains else []
+        test_names, known, held_out = settings["DATASETS.TEST"], registered or {}, None
+        splits = {n: known.get(n) or catalog.load_split(n) for n in [*train_names, *test_names]}
+    if not (train_names if trains else test_names):
+        raise UserError(
+            "No data is named: give --data DIR, or set DATASETS.TRAIN and DATASETS.TEST"
+        )
+    where = settings["DATASETS.PATH"]
+    summaries = [_announce(name, split, where or name) for name, split in splits.items()]
+
+    if own_classes:
+        classes, ids = settings["DATASETS.CLASSES"], settings["DATASETS.CATEGORY_IDS"]
+    else:
+        unified = list(unify(splits).values())
+        classes, ids = unified[0].classes, category_ids(unified)
+    splits = {name: split.with_classes(classes) for name, split in splits.items()}
+    train = _trainable([splits[name] for name in train_names], settings) if trains else None
+    tests = {name: splits[name] for name in test_names}
+    return Datasets(train, tests, classes, ids, held_out, summaries)
+
+
+def _from_folder(
+    settings: Settings, names: Sequence[str], held_out: list[str] | None
+) -> tuple[dict[str, Split], list[str] | None]:
+    folder = Folder(settings["DATASETS.PATH"])
+    splits = folder.read(names, held_out)
+    if held_out and folder.makes_val and "val" in splits and not len(splits["val"]):
+        splits = folder.read(names)  # The record is of another dataset.
+    for name in names:
+        if name not in splits:
+            raise UserError(f"{folder.path}: has no {name} split, only {list(folder.readers)}")
+    if not folder.makes_val or "val" not in splits:
+        return splits, None
+    logger.info(f"The data has no validation split: {len(splits['val'])} images make one.")
+    return splits, [folder.key(file) for file in splits["val"].files]
+
+
+def _announce(name: str, split: Split, where: str) -> str:
+    split.raise_errors()
+    if not len(split):
+        raise UserError(f"{where}: the split {name} has no images")
+    logger.info(summary := f"{name}: {len(split):,} images, {split.counts.sum():,} objects")
+    for problem in split.problems[:3]:
+        logger.warning(problem)
+    if len(split.problems) > 3:
+        logger.warning(f"... and {len(split.problems) - 3} more, which `d2kit check` lists.")
+    return summary
+
+
+def _trainable(splits: list[Split], settings: Settings) -> Split:
+    train = concatenate(splits)
+    if fault := train.untrainable():
+        where = settings["DATASETS.PATH"] or ", ".join(settings["DATASETS.TRAIN"])
+        raise UserError(f"{where}: {fault}")
+    if settings["DATALOADER.FILTER_EMPTY_ANNOTATIONS"]:
+        return train.subset(np.flatnonzero(train.counts))
+    return train

@@ -1,0 +1,69 @@
+"""From scored boxes to detections, on padded tensors.
+
+Shapes: N images, A boxes, K classes, D detections.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torchvision.ops import batched_nms
+
+# The best-scoring (box, class) pairs of an image that enter NMS, or 8 a detection if that is more.
+NMS_CANDIDATES = 4096
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """Rows ``index`` (N, M) of ``values`` (N, A, C)."""
+    return values.gather(1, index[..., None].expand(-1, -1, values.shape[2]))
+
+
+def clip(boxes: Tensor, image_sizes: Tensor) -> Tensor:
+    """Clip ``boxes`` (N, A, 4) to the heights and widths ``image_sizes`` (N, 2)."""
+    return torch.minimum(boxes.clamp(min=0), image_sizes.flip(1).repeat(1, 2)[:, None].float())
+
+
+def library_nms(
+    boxes: Tensor, groups: Tensor, valid: Tensor, threshold: float, limit: int
+) -> Tensor:
+    """Which boxes (N, A) survive NMS within their row and group; at most ``limit`` a row.
+
+    Args:
+        boxes: (N, A, 4), each row in order of falling score.
+        groups, valid: (N, A).
+    """
+    rows, count = valid.shape
+    kept = []
+    for row in range(int(rows)):
+        index = valid[row].nonzero()[:, 0]
+        rank = (count - index).float()
+        survivors = index[batched_nms(boxes[row][index], rank, groups[row][index], threshold)]
+        kept.append(torch.zeros_like(groups[row]).index_fill(0, survivors[:limit], 1))
+    return torch.stack(kept) > 0
+
+
+def select_detections(
+    boxes: Tensor, scores: Tensor, image_sizes: Tensor, score_thresh: float, nms_thresh: float,
+    limit: int, nms: Callable[..., Tensor] = library_nms,
+) -> dict[str, Tensor]:  # fmt: skip
+    """Threshold, clip and apply NMS by class.
+
+    Args:
+        boxes: (N, A, 4), or (N, A * K, 4) with a box for each class.
+        scores: (N, A, K).
+        nms: does what :func:`library_nms` does.
+
+    Returns:
+        "boxes" (N, D, 4), "scores" (N, D) falling, with -1 in empty slots, "classes" (N, D).
+    """
+    per_box, classes = int(scores.shape[1]), int(scores.shape[2])
+    candidates = min(max(NMS_CANDIDATES, 8 * limit), per_box * classes)
+    scores, index = torch.where(scores > score_thresh, scores, -1).flatten(1).topk(candidates)
+    rows, labels = index // classes, index % classes
+    boxes = take(boxes, index if int(boxes.shape[1]) > per_box else rows)
+    valid = (scores >= 0) & boxes.sum(2).isfinite()
+    boxes = clip(boxes, image_sizes)
+    keep = nms(boxes, labels, valid, nms_thresh, limit)
+    scores, index = torch.where(keep, scores, -1).topk(min(limit, candidates))
+    boxes = torch.where(scores[..., None] >= 0, take(boxes, index), 0)
+    return {"boxes": boxes, "scores": scores, "classes": labels.gather(1, index)}
