@@ -4,6 +4,7 @@ import argparse
 import itertools
 from pathlib import Path
 
+from ..checkpoint.run_folder import RunFolder
 from ..data.folders import Folder
 from ..data.synthetic import write_shapes
 from ..engine.launching import train
@@ -42,5 +43,7 @@ def run(args: argparse.Namespace) -> None:
         scores = ", ".join(
             f"{task} AP50 {metrics['AP50']:.1f}" for task, metrics in results.items()
         )
-        lines.append(f"{name}: {scores}. See {folder / 'report.html'} and {folder / 'predictions'}")
+        lines.append(
+            f"{name}: {scores}. See {RunFolder(folder).report} and {folder / 'predictions'}"
+        )
     print("\n".join(lines))

@@ -189,8 +189,12 @@ class Scoring(HookBase):
         if stored.get("scored_on") == self._conditions():
             self.best = stored["score"]
         elif metrics := self._evaluate(stored):
-            logger.info(f"The best weights so far score {headline(metrics):.1f} on today's data.")
-            self.keep_if_best(stored | {"config": self.job.cfg.dump()}, metrics)
+            logger.info(
+                "Scored the best weights again, as the data or its scoring may have changed."
+            )
+            self.keep_if_best(
+                stored | {"config": self.job.cfg.dump(), "plan": self.job.plan.record()}, metrics
+            )
 
     def _evaluate(self, checkpoint: dict[str, Any]) -> Metrics:
         assert self.job.data.watched is not None

@@ -178,3 +178,19 @@ def test_listing_and_mistakes(capsys):
     assert "d2kit download coco" in capsys.readouterr().err
     assert main(["reproduce", "apn-3", "--no-train"]) == 0
     assert {row["status"] for row in figures("output/tables/apn-3").values()} == {"not run"}
+
+
+def test_a_run_is_not_reused_once_its_labels_are_edited(monkeypatch):
+    rows = [{"name": "plain", "config": DIAGNET}]
+    Path("own.yaml").write_text(yaml.safe_dump({"title": "", "metrics": ["bbox/AP"], "rows": rows}))
+    write_dataset("data", "coco")
+    monkeypatch.setattr(runs.subprocess, "Popen", InProcess)
+    monkeypatch.setattr(InProcess, "started", [])
+    command = ["reproduce", "own.yaml", "--data", "data", *pairs(tiny(DIAGNET))]
+    assert main(command) == main(command) == 0 and len(InProcess.started) == 1
+    edit_json(
+        "data/train/annotations.json", lambda d: d["annotations"][0].update(bbox=[1, 1, 9, 9])
+    )
+    assert main(command) == 0 and len(InProcess.started) == 2
+    assert len(list(Path().glob("output/tables/runs/*/results.json"))) == 2
+    assert main([*command, "MODEL.RPN.NMS_THRESH", "0.5"]) == 2
