@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from d2kit.data.synthetic import write_shapes
+from d2kit.ops.dispatch import has_kernels, why_kernels_are_off
 from d2kit.utils.process import ignore_dependency_warnings
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
@@ -46,9 +47,12 @@ def shapes(tmp_path_factory):
 
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
-    """On a GPU, the operations under test run as Triton kernels."""
+    """On a GPU, the operations under test run as Triton kernels, unless those are switched off."""
     if request.param == "cuda":
         if not torch.cuda.is_available():
             pytest.skip("needs a GPU")
+        gpu = torch.device("cuda")
+        # Otherwise a GPU that fails to build kernels would pass their tests on library code.
+        assert has_kernels(gpu) or why_kernels_are_off(gpu), "kernels cannot be built"
         torch.backends.cudnn.allow_tf32 = False
     return torch.device(request.param)

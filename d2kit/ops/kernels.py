@@ -1,10 +1,16 @@
-"""The Triton kernels. Import this only where ``dispatch.has_kernels`` holds."""
+"""The Triton kernels. Importing this needs Triton: ask ``dispatch.has_kernels`` first."""
 
 # Triton reads annotations, and admits none but constexpr.
 # mypy: disable-error-code="no-untyped-def"
 
 import triton
 import triton.language as tl
+
+
+@triton.jit
+def probe(flag):
+    """Sets ``flag`` to 1, to show that a kernel can be built and run."""
+    tl.store(flag, 1)
 
 
 @triton.jit
