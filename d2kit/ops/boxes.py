@@ -66,11 +66,13 @@ def match(
     matches = torch.empty_like(ious, dtype=torch.int64)
     closest = torch.zeros_like(ious, dtype=torch.int8)
     boxes, gt_boxes = boxes.contiguous(), gt_boxes.contiguous()
-    for second_pass in (False, True)[: 1 + matcher.allow_low_quality_matches]:
+    image_stride = 4 * count if len(boxes) > 1 else 0
+    passes = (False, True) if matcher.allow_low_quality_matches else (False,)
+    for second_pass in passes:
         # Without fused multiply-add, IoUs tie exactly where Detectron2's do.
         kernels.match[(-(-count // 1024), n)](
             boxes, gt_boxes, counts, gt_best, ious, matches, closest, count, gt_boxes.shape[1],
-            4 * count * (len(boxes) > 1), second_pass, 1024, enable_fp_fusion=False,
+            image_stride, second_pass, 1024, enable_fp_fusion=False,
         )  # fmt: skip
     labels = torch.full_like(closest, matcher.labels[0])
     for threshold, label in zip(matcher.thresholds[1:-1], matcher.labels[1:], strict=True):

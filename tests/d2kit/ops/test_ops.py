@@ -1,4 +1,4 @@
-"""The batched operations against Detectron2 and torchvision, image by image."""
+"""The batched operations against their definitions, Detectron2 and torchvision."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,6 @@ import torch
 from detectron2.layers.mask_ops import paste_masks_in_image
 from detectron2.modeling.matcher import Matcher
 from detectron2.modeling.roi_heads.fast_rcnn import fast_rcnn_inference
-from detectron2.structures import Boxes, pairwise_iou
 from pycocotools import mask as mask_util
 from torchvision import ops
 
@@ -20,31 +19,64 @@ def random_boxes(*shape, extent=100.0):
     return torch.cat([corner, corner + 1 + torch.rand(*shape, 2) * extent / 2], dim=-1)
 
 
-@pytest.mark.parametrize(("count", "limit"), [(1, 5), (300, 300), (300, 17)])
+def ious_by_definition(first, second):
+    """(A, B) in NumPy, so that the references share no code with what they check."""
+    first, second = first.numpy()[:, None], second.numpy()[None]
+    low = np.maximum(first[..., :2], second[..., :2])
+    high = np.minimum(first[..., 2:], second[..., 2:])
+    overlap = (high - low).clip(min=0).prod(-1)
+    areas = [(boxes[..., 2:] - boxes[..., :2]).prod(-1) for boxes in (first, second)]
+    return overlap / (areas[0] + areas[1] - overlap)
+
+
+def nms_by_definition(boxes, groups, valid, threshold):
+    ious, kept = ious_by_definition(boxes, boxes), []
+    for i in range(len(boxes)):
+        if valid[i] and not any(groups[k] == groups[i] and ious[k, i] > threshold for k in kept):
+            kept.append(i)
+    return kept
+
+
+def match_by_definition(boxes, gt_boxes, thresholds, labels, keep_closest):
+    if len(gt_boxes) == 0:
+        return [0] * len(boxes), [labels[0]] * len(boxes)
+    ious = ious_by_definition(gt_boxes, boxes)
+    found = np.array(labels)[np.digitize(ious.max(0), np.float32(thresholds))]
+    if keep_closest:
+        found[(ious == ious.max(1, keepdims=True)).any(0)] = 1
+    return ious.argmax(0).tolist(), found.tolist()
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize(("count", "limit"), [(1, 5), (150, 150), (300, 17)])
 def test_nms(device, count, limit):
     boxes, groups = random_boxes(3, count), torch.randint(3, (3, count))
     valid = torch.rand(3, count) < torch.tensor([[1], [0.7], [0]])
     keep = box_ops.nms(boxes.to(device), groups.to(device), valid.to(device), 0.4, limit).cpu()
     for row in range(3):
-        index = valid[row].nonzero()[:, 0]
-        expected = index[
-            ops.batched_nms(boxes[row][index], -index.float(), groups[row][index], 0.4)
-        ]
-        assert keep[row].nonzero()[:, 0].tolist() == expected[:limit].tolist()
+        expected = nms_by_definition(boxes[row], groups[row].tolist(), valid[row], 0.4)
+        assert keep[row].nonzero()[:, 0].tolist() == expected[:limit]
 
 
+@pytest.mark.kernel
+def test_nms_keeps_an_overlap_that_equals_the_threshold(device):
+    boxes = torch.tensor([[[0.0, 0, 8, 8], [0, 0, 8, 4], [0, 0, 5, 8]]], device=device)
+    groups = torch.zeros(1, 3, dtype=torch.int32, device=device)
+    assert box_ops.nms(boxes, groups, groups == 0, 0.5, 3).tolist() == [[True, True, False]]
+
+
+@pytest.mark.kernel
 @pytest.mark.parametrize("shared", [True, False])
-@pytest.mark.parametrize("matcher", [Matcher([0.3, 0.7], [0, -1, 1], True), Matcher([0.5], [0, 1])])
-def test_match(device, shared, matcher):
+@pytest.mark.parametrize("rule", [([0.3, 0.7], [0, -1, 1], True), ([0.5], [0, 1], False)])
+def test_match(device, shared, rule):
     boxes = random_boxes(1 if shared else 3, 1500).round()  # Whole numbers make IoUs tie.
     gt_boxes, counts = random_boxes(3, 9).round(), torch.tensor([9, 2, 0])
-    slots, labels = box_ops.match(boxes.to(device), gt_boxes.to(device), counts.to(device), matcher)
+    gt_boxes[0, 5] = gt_boxes[0, 3]  # Of two equal objects, the first is matched.
+    arguments = [t.to(device) for t in (boxes, gt_boxes, counts)]
+    slots, labels = box_ops.match(*arguments, Matcher(*rule))
     for i in range(3):
-        expected = matcher(
-            pairwise_iou(Boxes(gt_boxes[i, : counts[i]]), Boxes(boxes[i % len(boxes)]))
-        )
-        assert slots[i].tolist() == expected[0].tolist()
-        assert labels[i].tolist() == expected[1].tolist()
+        expected = match_by_definition(boxes[i % len(boxes)], gt_boxes[i, : counts[i]], *rule)
+        assert (slots[i].tolist(), labels[i].tolist()) == expected
 
 
 @pytest.mark.parametrize(
@@ -67,14 +99,35 @@ def test_sample_draws_detectron2s_counts_uniformly(device, positives, negatives,
     assert frequency.tolist() == pytest.approx(expected + [0] * 20, abs=0.05)
 
 
-@pytest.mark.parametrize("size", [3, 7, 14])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_pooling_and_its_gradient(device, size, dtype):
-    maps = {"a": torch.randn(2, 24, 30, 41).to(dtype), "b": torch.randn(2, 24, 15, 20).to(dtype)}
+@pytest.mark.parametrize(("size", "channels"), [(3, 72), (7, 24), (14, 24)])
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        pytest.param(torch.float32, marks=pytest.mark.kernel),
+        # Triton's interpreter cannot multiply bfloat16. float16 takes the same branches.
+        pytest.param(torch.float16, marks=pytest.mark.kernel),
+        torch.bfloat16,
+    ],
+    ids=str,
+)
+def test_pooling_and_its_gradient(device, size, channels, dtype):
+    check_pooling(device, size, channels, dtype)
+
+
+def test_the_pooling_of_a_gpu_without_kernels(device, monkeypatch):
+    monkeypatch.setattr(torch.jit, "is_tracing", lambda: True)  # Tracing takes the same path.
+    check_pooling(device, 7, 24, torch.float32)
+
+
+def check_pooling(device, size, channels, dtype):
+    maps = {
+        "a": torch.randn(2, channels, 30, 41).to(dtype),
+        "b": torch.randn(2, channels, 15, 20).to(dtype),
+    }
     odd = torch.tensor([[0.0, 0, 0, 0], [-9.1, -9.2, 60, 50], [3, 3, 3.2, 29], [70, 70, 80, 80]])
     boxes = torch.cat([random_boxes(12, extent=24) - 2, odd])
     images, levels = torch.randint(2, (16,)), torch.arange(16) % 2
-    seed = torch.randn(16, 24, size, size).to(dtype)
+    seed = torch.randn(16, channels, size, size).to(dtype)
 
     exact = {name: m.double().requires_grad_() for name, m in maps.items()}
     rois = torch.cat([images[:, None], boxes], 1).double()
@@ -91,6 +144,7 @@ def test_pooling_and_its_gradient(device, size, dtype):
         assert (ours.cpu().double() - wanted).norm() < tolerance * wanted.norm()
 
 
+@pytest.mark.kernel
 def test_select_detections(device):
     boxes, scores = random_boxes(2, 60, 5), (3 * torch.randn(2, 60, 6)).softmax(2)
     sizes = [(90, 120), (130, 70)]
