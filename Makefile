@@ -1,22 +1,19 @@
 BIN := $(CURDIR)/.conda/bin
-READY := .conda/.ready
 export PATH := $(BIN):$(PATH)
 
 .PHONY: env demo test lint
 
-env: $(READY)
+# Returns at once if .conda/ is up to date and suits this machine.
+env:
+	@sh tools/make_env.sh
 
-$(READY): environment.yml pyproject.toml
-	sh tools/make_env.sh
-	touch $@
-
-demo: $(READY)
+demo: env
 	"$(BIN)/python" -m d2kit demo $(if $(value DATA),--data "$$DATA")
 
-test: $(READY)
+test: env
 	"$(BIN)/python" -m pytest -n 2 -q
 
-lint: $(READY)
+lint: env
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"

@@ -4,8 +4,10 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
-  - detectron2=0.6
-  - pytorch>=2.10
+  - detectron2=0.6=cpu*
+  # For a GPU, tools/make_env.sh replaces these two with PyPI's builds of the same versions.
+  - pytorch=2.10=cpu*
+  - torchvision=0.25=cpu*
   - py-opencv
   - timm
   - pip
