@@ -2,10 +2,12 @@
 
 import hashlib
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from ..utils.errors import UserError
+from ..utils.files import valid_text
 from .cleaning import clean
 from .formats import coco, voc, wad, yolo
 from .formats.layout import Readers
@@ -34,6 +36,10 @@ class Folder:
             f"{self.path}: found no COCO JSON, VOC XML, YOLO data.yaml or WAD folders. "
             "datasets/README.md shows the layouts."
         )
+
+    @property
+    def home(self) -> Path:
+        return self.path if self.path.is_dir() else self.path.parent
 
     @property
     def makes_val(self) -> bool:
@@ -66,8 +72,15 @@ class Folder:
 
     def key(self, file: str) -> str:
         """An image's name, which stays the same when the dataset moves."""
-        home = self.path if self.path.is_dir() else self.path.parent
-        return Path(file).relative_to(home, walk_up=True).as_posix()
+        return valid_text(Path(file).relative_to(self.home, walk_up=True).as_posix())
+
+    def all_files(self) -> set[str]:
+        """The images of every split that can be read."""
+        files: set[str] = set()
+        for reader in self.readers.values():
+            with suppress(UserError):
+                files.update(reader().files)
+        return files
 
     def _divide(self, whole: Split, held_out: Collection[str] | None) -> tuple[Split, Split]:
         if len(whole) < 2:
