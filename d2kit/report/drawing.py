@@ -2,6 +2,7 @@
 
 import colorsys
 import io
+import math
 from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.util import find_spec
@@ -10,10 +11,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
 
 from ..data.images import read_image
 from ..data.records import Kind, Split
 from ..ops import segmentations
+from ..utils.files import valid_text
 
 _GREY = (140, 140, 140)
 Colour = tuple[int, ...]
@@ -60,7 +63,7 @@ def draw(
 
 
 def _tag(pen: ImageDraw.ImageDraw, x: int, y: int, text: str, colour: Colour, size: int) -> None:
-    text = " ".join(text.split())[:80]
+    text = " ".join(valid_text(text).split())[:80]
     pen.rectangle((x, y, x + _font(size).getlength(text) + 3, y + size + 3), fill=(*colour, 220))
     pen.text((x + 2, y), text, "black", _font(size))
 
@@ -103,7 +106,7 @@ def overlay(image: np.ndarray, heat: np.ndarray) -> np.ndarray:
 def sheet(pictures: Sequence[np.ndarray], titles: Sequence[str], columns: int) -> np.ndarray:
     """Pictures in a grid, each under its title."""
     height, width = np.max([p.shape[:2] for p in pictures], axis=0) + [22, 4]
-    rows = -(-len(pictures) // columns)
+    rows = math.ceil(len(pictures) / columns)
     page = Image.new("RGB", (min(columns, len(pictures)) * width, rows * height), "white")
     for i, (picture, title) in enumerate(zip(pictures, titles, strict=True)):
         cell = Image.new("RGB", (width, height), "white")
@@ -113,7 +116,14 @@ def sheet(pictures: Sequence[np.ndarray], titles: Sequence[str], columns: int) -
     return np.array(page)
 
 
-def encode(picture: np.ndarray, format: str = "JPEG") -> bytes:
-    buffer = io.BytesIO()
-    Image.fromarray(picture).save(buffer, format, quality=88)
+def encode(picture: np.ndarray, format: str = "JPEG", comment: str = "") -> bytes:
+    """A JPEG or PNG file, with any ``comment`` in its header."""
+    buffer, image = io.BytesIO(), Image.fromarray(picture)
+    if format == "PNG":
+        header = PngInfo()
+        if comment:
+            header.add_text("Comment", comment)
+        image.save(buffer, format, pnginfo=header)
+    else:
+        image.save(buffer, format, quality=88, comment=comment)
     return buffer.getvalue()
