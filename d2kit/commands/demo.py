@@ -8,8 +8,8 @@ from ..checkpoint.run_folder import RunFolder
 from ..data.folders import Folder
 from ..data.synthetic import write_shapes
 from ..engine.launching import train
+from ..engine.predicting import predict
 from ..inference.predictor import Predictor
-from .predict import predict
 
 # The generated shapes need far less than the quick configs' own sizes and schedules.
 _SHORT = {

@@ -8,28 +8,14 @@ import msgspec
 import numpy as np
 import torch
 from detectron2.evaluation import COCOEvaluator
-from detectron2.evaluation.coco_evaluation import instances_to_coco_json
-from detectron2.structures import Instances
 
 from ..data.formats import wad_index
 from ..data.records import Split
-from ..ops.masks import encode
+from ..inference.results import to_results
 from ..utils.files import atomic_write
 from . import submission
 from .results_file import with_original_ids
 from .scoring import Result, Scores, announce_limit, score
-
-
-def to_results(instances: Instances, image_id: Any) -> list[Result]:
-    """COCO results from a stock model's or a :class:`~d2kit.inference.Detector`'s output."""
-    fields = dict(instances.get_fields())
-    probs = fields.pop("mask_probs", None)
-    results = instances_to_coco_json(Instances(instances.image_size, **fields).to("cpu"), image_id)
-    if probs is not None:
-        rles = encode(probs, instances.pred_boxes.tensor, *instances.image_size)
-        for result, rle in zip(results, rles, strict=True):
-            result["segmentation"] = rle
-    return results
 
 
 class RecordsEvaluator(COCOEvaluator):
