@@ -8,6 +8,7 @@ Shapes: B images, N nodes, L features.
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -87,5 +88,16 @@ def _pooling(length: int, grid: int, like: Tensor) -> Tensor:
 
 def resize_nearest(x: Tensor, size: tuple[int, int]) -> Tensor:
     """Resize (B, L, H, W) in its own dtype, which autocast would widen."""
+    if torch.jit.is_tracing():
+        # ONNX's Resize rounds otherwise, and at some sizes would pick neighbouring cells.
+        rows = _nearest_cells(int(x.shape[2]), size[0]).to(x.device)
+        columns = _nearest_cells(int(x.shape[3]), size[1]).to(x.device)
+        return x.index_select(2, rows).index_select(3, columns)
     with torch.autocast(x.device.type, enabled=False):
         return F.interpolate(x, size=size, mode="nearest")
+
+
+def _nearest_cells(cells: int, length: int) -> Tensor:
+    """The cell that ``F.interpolate`` reads for each of ``length`` positions; it uses float32."""
+    positions = np.arange(length, dtype=np.float32) * (np.float32(cells) / np.float32(length))
+    return torch.from_numpy(np.minimum(positions.astype(np.int64), cells - 1))

@@ -9,12 +9,15 @@ import onnx
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.onnx.operators import shape_as_tensor
 
 from ..data.views import to_output_size
 from ..ops.masks import paste
 from .detector import Detector
 
 OPSET = 18
+# The name, inside the graph, of the resized and padded pixels (1, H, W, 3) that the model sees.
+RESIZED = "resized"
 
 
 class _Resize(torch.autograd.Function):
@@ -27,7 +30,7 @@ class _Resize(torch.autograd.Function):
     @staticmethod
     def symbolic(g: Any, pixels: Any, shape: Any) -> Any:
         absent = g.op("prim::Constant")
-        absent.setType(torch._C.OptionalType.ofTensor())
+        absent.setType(torch.OptionalType.ofTensor())
         options = {"mode_s": "linear", "antialias_i": 1, "exclude_outside_i": 1}
         return g.op("Resize", pixels, absent, absent, shape, **options)
 
@@ -38,30 +41,22 @@ class WholeModel(nn.Module):
         self.model, self.preprocess = detector.model, detector.preprocess
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        """From (H, W, 3) uint8 RGB; the tensor form of ``Preprocessor`` and ``Predictor``."""
-        original = torch._shape_as_tensor(image)[:2]
-        (short, long), sides = self.preprocess.limits, original.double()
-        scale = torch.minimum(short / sides.min(), long / sides.max()) if short else 1
-        size = (sides * scale + 0.5).long().clamp(min=1)
+        """The tensor form of ``Preprocessor`` and ``Predictor``, for (H, W, 3) uint8 RGB.
 
-        # As Pillow does: first the width, then the height, rounding after each.
-        pixels = image.permute(2, 0, 1)[None].float()
-        for height in (original[:1], size[:1]):
-            shape = torch.cat([torch.tensor([1, 3]), height, size[1:]])
-            pixels = (_Resize.apply(pixels, shape) + 0.5).floor()
-        square = self.preprocess.square
-        extra: Any = square - size if square else (size + 31) // 32 * 32 - size
-        pixels = F.pad(pixels, (0, extra[1], 0, extra[0]))
-        pixels = pixels.reshape(1, 3, square, square) if square else pixels
-
+        Returns:
+            The model's input, then boxes, scores, classes and, from a mask model, masks.
+        """
+        original = shape_as_tensor(image)[:2]
+        size = self._fitted_size(original)
         batch = {
-            "images": pixels.permute(0, 2, 3, 1),
+            "images": self._resize_and_pad(image, original, size),
             "image_sizes": size[None],
             "output_sizes": original[None],
         }
         found = to_output_size(self.model(batch), batch)
         keep = (found["scores"][0] >= 0).nonzero()[:, 0]
-        outputs = [found[name][0][keep] for name in ("boxes", "scores", "classes")]
+        outputs = [batch["images"]]
+        outputs += [found[name][0][keep] for name in ("boxes", "scores", "classes")]
         if "masks" in found:
             # One mask more than are kept, since ONNX Runtime refuses products of no rows.
             rows = torch.cat([keep, torch.zeros(1, dtype=torch.int64)])
@@ -71,9 +66,33 @@ class WholeModel(nn.Module):
             outputs.append(masks[:-1])
         return tuple(outputs)
 
+    def _fitted_size(self, original: Tensor) -> Tensor:
+        short, long = self.preprocess.limits
+        if not short:
+            return original
+        # A number divided by a tensor is traced as a reciprocal, which rounds some sizes otherwise.
+        limits, sides = torch.tensor([short, long], dtype=torch.float64), original.double()
+        scale = (limits / torch.stack([sides.min(), sides.max()])).min()
+        return (sides * scale + 0.5).long().clamp(min=1)
+
+    def _resize_and_pad(self, image: Tensor, original: Tensor, size: Tensor) -> Tensor:
+        # As Pillow does: first the width, then the height, rounding after each.
+        pixels = image.permute(2, 0, 1)[None].float()
+        for height in (original[:1], size[:1]):
+            shape = torch.cat([torch.tensor([1, 3]), height, size[1:]])
+            pixels = (_Resize.apply(pixels, shape) + 0.5).floor()
+        square = self.preprocess.square
+        extra: Any = square - size if square else (size + 31) // 32 * 32 - size
+        pixels = F.pad(pixels, (0, extra[1], 0, extra[0]))
+        if square:
+            pixels = pixels.reshape(1, 3, square, square)  # Tells the exporter the fixed shape.
+        return pixels.permute(0, 2, 3, 1)
+
 
 def to_onnx(detector: Detector, example: np.ndarray, metadata: dict[str, str]) -> bytes:
-    outputs = ["boxes", "scores", "classes"] + ["masks"] * detector.cfg.MODEL.MASK_ON
+    outputs = ["boxes", "scores", "classes"]
+    if detector.cfg.MODEL.MASK_ON:
+        outputs.append("masks")
     axes = {name: {0: "objects"} for name in outputs} | {"image": {0: "height", 1: "width"}}
     if "masks" in axes:
         axes["masks"] |= {1: "height", 2: "width"}
@@ -84,11 +103,12 @@ def to_onnx(detector: Detector, example: np.ndarray, metadata: dict[str, str]) -
             (torch.from_numpy(example),),
             buffer := io.BytesIO(),  # type: ignore[arg-type]
             input_names=["image"],
-            output_names=outputs,
+            output_names=[RESIZED, *outputs],
             dynamic_axes=axes,
             opset_version=OPSET,
             dynamo=False,
         )
     model = onnx.load_from_string(buffer.getvalue())
+    del model.graph.output[0]  # It was an output only to give it a name.
     onnx.helper.set_model_props(model, metadata)
     return model.SerializeToString()

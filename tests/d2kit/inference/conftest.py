@@ -22,7 +22,7 @@ def run(request, learned_data, tmp_path_factory):
     opts |= {
         "INPUT__LETTERBOX": 96,
         "MODEL__ROI_BOX_HEAD__FC_DIM": 256,
-        "MODEL__DIAGNET__GRIDS": [5, 3, 3],
+        "MODEL__DIAGNET__GRIDS": [20, 5, 3],
     }
     if request.param == APN:
         opts |= {"INPUT__LETTERBOX": 0, "INPUT__MIN_SIZE_TRAIN": [64], "INPUT__MIN_SIZE_TEST": 70}
