@@ -95,7 +95,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("data", type=Path, help="a dataset's folder, COCO JSON or data.yaml")
     add("--json", action="store_true", help="print JSON alone")
-    add("--sheet", type=Path, help="where to draw samples (default: output/check-<data>.jpg)")
+    add("--sheet", type=Path, help="a .jpg or .png of samples (default: output/check-<data>.jpg)")
 
     add = command("train", "Train a detector, or score one.")
     add("--config-file", required=True, help="a file, or a packaged name: quick/diagnet_R_18.yaml")
@@ -131,7 +131,10 @@ def _parser() -> argparse.ArgumentParser:
     add = command("score", "Score a COCO results file.")
     add("data", type=Path, help="a dataset's folder, for its validation split, or a COCO JSON file")
     add("predictions", type=Path, help="a COCO results file")
-    add("--split", default="val", choices=("train", "val", "test"))
+    add("--split", choices=("train", "val", "test"), help="default: val, or all of a COCO file")
+    add(
+        "--run", type=Path, help="for data without a validation split: score what this run held out"
+    )
     add("--json", action="store_true", help="print JSON alone")
 
     add = command("report", "Write a run's report.html, or one that compares runs.")

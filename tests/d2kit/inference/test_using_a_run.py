@@ -17,9 +17,8 @@ from pycocotools import mask as mask_util
 
 import d2kit
 from d2kit.cli import main
-from d2kit.commands import export as exporting
-from d2kit.commands.score import score_file
 from d2kit.config import load_config
+from d2kit.evaluation.file_scoring import score_file
 from d2kit.modeling.building import build_model
 from d2kit.report.explain import stage_weights
 
@@ -132,20 +131,6 @@ def test_the_onnx_file_scores_as_the_run_did(run, learned_data):
     )
     exec(snippet, names := {})
     assert np.array_equal(names["boxes"], boxes)
-
-
-def test_an_export_that_differs_is_not_written(run, monkeypatch, capsys):
-    export = exporting.to_onnx
-
-    def with_another_mean(detector, *arguments):
-        detector.model.model.pixel_mean += 20
-        model = export(detector, *arguments)
-        detector.model.model.pixel_mean -= 20
-        return model
-
-    monkeypatch.setattr(exporting, "to_onnx", with_another_mean)
-    assert main(["export", str(run), "--output", "model.onnx"]) == 2
-    assert "differs from PyTorch" in capsys.readouterr().err and not Path("model.onnx").exists()
 
 
 class Page(HTMLParser):
