@@ -14,8 +14,8 @@ from tqdm import tqdm
 
 from ..data.images import read_image
 from ..data.loader import prefetch
+from ..data.views import Preprocessor
 from ..evaluation.scoring import Result
-from ..inference.detector import Preprocessor
 from ..inference.inputs import Source, expand
 from ..inference.output_folder import OutputFolder
 from ..inference.predictions_file import FILE_NAMES, PredictionsFile, open_predictions

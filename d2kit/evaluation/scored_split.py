@@ -42,8 +42,9 @@ def _recorded(results: Path, provenance: Provenance | None) -> list[str] | None:
         return provenance.held_out
     for parent in results.resolve().parents:
         run = RunFolder.around(parent)
-        if run.analysis():  # Only the folder of a run that has been scored has one.
-            return run.held_out()
+        # The analysis tells a finished run from any other folder.
+        if run.analysis() and (held_out := run.held_out()) is not None:
+            return held_out
     return None
 
 

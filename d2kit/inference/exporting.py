@@ -70,7 +70,7 @@ def _check_exportable(detector: Detector, run: Path) -> None:
             f"{run}: export takes DiagNet, and Faster and Mask R-CNN with the standard heads. "
             "Use this model through `d2kit predict`."
         )
-    if not detector.model.batched_rcnn and not detector.preprocess.square:
+    if not detector.model.exports_any_size and not detector.preprocess.square:
         raise UserError(
             f"{run}: DiagNet exports at one input size, so it must be trained with INPUT.LETTERBOX"
         )

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.onnx.operators import shape_as_tensor
 
-from ..data.views import to_output_size
+from ..data.views import View, fitted_size, to_output_size
 from ..ops.masks import paste
 from .detector import Detector
 
@@ -47,13 +47,16 @@ class WholeModel(nn.Module):
             The model's input, then boxes, scores, classes and, from a mask model, masks.
         """
         original = shape_as_tensor(image)[:2]
-        size = self._fitted_size(original)
+        # Sizes must round as the predictor's do. Plain numbers would be divided through a
+        # reciprocal, and tensors of no dimensions would be exported in float32.
+        short, long = (torch.tensor([n], dtype=torch.float64) for n in self.preprocess.limits)
+        view = View(original, fitted_size(original, short, long))  # type: ignore[arg-type]
         batch = {
-            "images": self._resize_and_pad(image, original, size),
-            "image_sizes": size[None],
+            "images": self._resize_and_pad(image, view),
+            "image_sizes": view.size[None],
             "output_sizes": original[None],
         }
-        found = to_output_size(self.model(batch), batch)
+        found = to_output_size(self.model.detect(batch), batch)
         keep = (found["scores"][0] >= 0).nonzero()[:, 0]
         outputs = [batch["images"]]
         outputs += [found[name][0][keep] for name in ("boxes", "scores", "classes")]
@@ -66,25 +69,15 @@ class WholeModel(nn.Module):
             outputs.append(masks[:-1])
         return tuple(outputs)
 
-    def _fitted_size(self, original: Tensor) -> Tensor:
-        short, long = self.preprocess.limits
-        if not short:
-            return original
-        # A number divided by a tensor is traced as a reciprocal, which rounds some sizes otherwise.
-        limits, sides = torch.tensor([short, long], dtype=torch.float64), original.double()
-        scale = (limits / torch.stack([sides.min(), sides.max()])).min()
-        return (sides * scale + 0.5).long().clamp(min=1)
-
-    def _resize_and_pad(self, image: Tensor, original: Tensor, size: Tensor) -> Tensor:
+    def _resize_and_pad(self, image: Tensor, view: View) -> Tensor:
         # As Pillow does: first the width, then the height, rounding after each.
         pixels = image.permute(2, 0, 1)[None].float()
-        for height in (original[:1], size[:1]):
-            shape = torch.cat([torch.tensor([1, 3]), height, size[1:]])
+        for height in (view.image_size[:1], view.size[:1]):
+            shape = torch.cat([torch.tensor([1, 3]), height, view.size[1:]])
             pixels = (_Resize.apply(pixels, shape) + 0.5).floor()
-        square = self.preprocess.square
-        extra: Any = square - size if square else (size + 31) // 32 * 32 - size
+        extra = self.preprocess.canvas_size(view) - view.size
         pixels = F.pad(pixels, (0, extra[1], 0, extra[0]))
-        if square:
+        if square := self.preprocess.square:
             pixels = pixels.reshape(1, 3, square, square)  # Tells the exporter the fixed shape.
         return pixels.permute(0, 2, 3, 1)
 

@@ -19,12 +19,11 @@ def run(request, learned_data, tmp_path_factory):
         "SOLVER__BASE_LR": 0.0015,
         "INPUT__MOSAIC": 0,
     }
-    opts |= {
-        "INPUT__LETTERBOX": 96,
-        "MODEL__ROI_BOX_HEAD__FC_DIM": 256,
-        "MODEL__DIAGNET__GRIDS": [20, 5, 3],
-    }
     if request.param == APN:
         opts |= {"INPUT__LETTERBOX": 0, "INPUT__MIN_SIZE_TRAIN": [64], "INPUT__MIN_SIZE_TEST": 70}
+        opts |= {"MODEL__ROI_BOX_HEAD__FC_DIM": 256}
+    else:
+        # ONNX's own nearest resize goes wrong from this first grid to its level's 12 cells.
+        opts |= {"INPUT__LETTERBOX": 96, "MODEL__DIAGNET__GRIDS": [20, 5, 3]}
     assert train(request.param, learned_data, folder, **opts) == 0
     return folder

@@ -67,9 +67,9 @@ def test_the_file_resizes_to_the_predictors_size_where_it_is_a_half(exported):
 
 def another_mean(patch, detector):
     """The model's input is shifted as by a pixel mean that is 3 levels lower."""
-    right = detector.model.forward
+    right = detector.model.detect
     patch.setattr(
-        detector.model, "forward", lambda batch: right(batch | {"images": batch["images"] + 3})
+        detector.model, "detect", lambda batch: right(batch | {"images": batch["images"] + 3})
     )
 
 

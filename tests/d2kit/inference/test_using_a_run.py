@@ -103,7 +103,8 @@ def test_video(run, learned_data):
 
 
 def test_stage_weights_start_as_fpns():
-    neck = build_model(load_config("quick/apn_R_18.yaml", ["MODEL.APN.ATTENTION", False])).backbone
+    model = build_model(load_config("quick/apn_R_18.yaml", ["MODEL.APN.ATTENTION", False]))
+    neck = model.network.backbone
     with torch.no_grad():
         assert np.array_equal(stage_weights(neck, {}), np.triu(np.ones((4, 4))))
 
