@@ -52,9 +52,13 @@ def fitted_size(image_size: Any, short: float, long: float) -> Any:
     """The size (2,) under Detectron2's ``ResizeShortestEdge(short, long)``; 0 keeps the size."""
     if not short:
         return image_size
-    is_tensor = isinstance(image_size, Tensor)
-    sides = image_size.double() if is_tensor else np.asarray(image_size, float)
-    scale = (short / sides.min()).clip(max=long / sides.max())
+    if is_tensor := isinstance(image_size, Tensor):
+        # An exported graph must round alike. It would divide plain numbers through a reciprocal,
+        # and compute with tensors of no dimensions in float32.
+        sides, limits = image_size.double(), torch.tensor([short, long], dtype=torch.float64)
+    else:
+        sides, limits = np.asarray(image_size, float), np.array([short, long], float)  # type: ignore[assignment]
+    scale = (limits[:1] / sides.min()).clip(max=limits[1:] / sides.max())
     size = (sides * scale + 0.5).clip(min=1)
     return size.long() if is_tensor else size.astype(np.int64)
 

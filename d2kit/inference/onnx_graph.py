@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.onnx.operators import shape_as_tensor
 
-from ..data.views import View, fitted_size, to_output_size
+from ..data.views import View, to_output_size
 from ..ops.masks import paste
 from .detector import Detector
 
@@ -47,10 +47,7 @@ class WholeModel(nn.Module):
             The model's input, then boxes, scores, classes and, from a mask model, masks.
         """
         original = shape_as_tensor(image)[:2]
-        # Sizes must round as the predictor's do. Plain numbers would be divided through a
-        # reciprocal, and tensors of no dimensions would be exported in float32.
-        short, long = (torch.tensor([n], dtype=torch.float64) for n in self.preprocess.limits)
-        view = View(original, fitted_size(original, short, long))  # type: ignore[arg-type]
+        view = self.preprocess.view(original)
         batch = {
             "images": self._resize_and_pad(image, view),
             "image_sizes": view.size[None],

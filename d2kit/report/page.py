@@ -9,14 +9,17 @@ import jinja2
 import numpy as np
 import yaml
 
-from ..utils.files import write_text
+from ..utils.files import check_replaceable, write_text
 from . import plots
 from .stored import StoredRun, read_run
 
 _MAX_CONFUSION_CLASSES = 30
+# The end of the first rule of style in every report that any release has written.
+_MARK = b"color: #1c2330; background: #fff; max-width: 1180px; margin: 2em auto; padding: 0 1em; }"
 
 
 def write_report(folders: Sequence[Path], output: Path) -> None:
+    check_replaceable(output, _MARK, command="report")
     runs = [read_run(folder) for folder in folders]
     if len({run.name for run in runs}) < len(runs):
         for run, folder in zip(runs, folders, strict=True):

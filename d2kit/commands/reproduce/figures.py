@@ -13,8 +13,8 @@ from ...data import catalog
 from ...data.folders import Folder
 from ...data.images import read_image
 from ...data.records import Split
-from ...evaluation.coco import to_results
 from ...inference.predictor import Predictor
+from ...inference.results import to_results
 from ...report import drawing, plots
 from ...report.explain import diagonal_maps, over_image
 from .manifest import Table
