@@ -60,7 +60,7 @@ def fitted_size(image_size: Any, short: float, long: float) -> Any:
         sides, limits = np.asarray(image_size, float), np.array([short, long], float)  # type: ignore[assignment]
     scale = (limits[:1] / sides.min()).clip(max=limits[1:] / sides.max())
     size = (sides * scale + 0.5).clip(min=1)
-    return size.long() if is_tensor else size.astype(np.int64)
+    return size.long() if is_tensor else size.astype(np.int64)  # type: ignore[attr-defined]
 
 
 def padded_size(size: Any) -> Any:
