@@ -30,6 +30,7 @@ CONFIGS = sorted(
 @pytest.mark.parametrize("name", CONFIGS)
 def test_it_builds_steps_and_reloads(name, shapes, tmp_path):
     opts = tiny(name, ALL_DETECTIONS | {"SOLVER.BASE_LR": 1e-4, "MODEL.FPN.OUT_CHANNELS": 64})
+    opts["SOLVER.MAX_ITER"] = 8
     trainer = Trainer(prepare(make_request(name, shapes, pairs(opts))))
     network, full, empty = trainer.model.network, trainer.batches[0], trainer.batches[1]
     empty["gt_classes"][:] = -1
