@@ -2,9 +2,13 @@
 
 from detectron2.config import CfgNode
 
+from timm_d2 import add_timm_config
+
 
 def add_apn_config(cfg: CfgNode) -> None:
-    """Add ``MODEL.APN``. Inputs, width and norm are read from ``MODEL.FPN``, as for FPN."""
+    """Add ``MODEL.TIMM`` and ``MODEL.APN``. Inputs, width and norm are ``MODEL.FPN``'s."""
+    add_timm_config(cfg)
+
     cfg.MODEL.APN = CfgNode()
     # Reweight every channel of every stage, per image and per output level.
     cfg.MODEL.APN.ATTENTION = True

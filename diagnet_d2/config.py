@@ -2,14 +2,12 @@
 
 from detectron2.config import CfgNode
 
+from timm_d2 import add_timm_config
+
 
 def add_diagnet_config(cfg: CfgNode) -> None:
     """Add ``MODEL.TIMM`` and ``MODEL.DIAGNET``."""
-    timm = cfg.MODEL.TIMM = CfgNode()
-    # Any timm model that supports features_only. Its maps are named res2..res5 by stride.
-    timm.NAME = "darknet53"
-    # Download timm's weights while building. They need RGB input and ImageNet's mean and std.
-    timm.PRETRAINED = False
+    add_timm_config(cfg)
 
     net = cfg.MODEL.DIAGNET = CfgNode()
     net.NUM_CLASSES = 80

@@ -7,8 +7,8 @@ from detectron2.layers import Conv2d, ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from torch import Tensor, nn
 
+from .bottom_up import build_bottom_up
 from .graph import Graph, GraphBlock, resize_nearest
-from .timm_backbone import build_bottom_up
 
 
 class DiagNeck(Backbone):

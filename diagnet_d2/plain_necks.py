@@ -5,7 +5,7 @@ from detectron2.layers import Conv2d, ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone
 from torch import Tensor, nn
 
-from .timm_backbone import build_bottom_up
+from .bottom_up import build_bottom_up
 
 
 class ConvNeck(Backbone):

@@ -9,7 +9,6 @@ from d2kit.config import load_config
 from d2kit.data.synthetic import scene
 from d2kit.modeling.building import build_model
 from d2kit.ops.batch import stack_images
-from diagnet_d2 import TimmBackbone
 from diagnet_d2.graph import pool_to
 
 SMALL = [
@@ -26,15 +25,6 @@ SMALL = [
 def test_pooling_is_adaptive_average_pooling(size):
     x = torch.randn(2, 3, *size)
     torch.testing.assert_close(pool_to(x, 4), F.adaptive_avg_pool2d(x, 4))
-
-
-@pytest.mark.parametrize("name", ["resnet18", "convnext_atto", "swin_tiny_patch4_window7_224"])
-def test_timm_backbones_give_what_they_declare(name):
-    backbone = TimmBackbone(name=name, out_features=["res3", "res5"])
-    with torch.no_grad():
-        maps = backbone(torch.zeros(1, 3, 224, 224))
-    for key, shape in backbone.output_shape().items():
-        assert maps[key].shape == (1, shape.channels, 224 // shape.stride, 224 // shape.stride)
 
 
 @pytest.mark.parametrize(
