@@ -9,5 +9,5 @@ dependencies:
   - pytorch=2.10=cpu*
   - torchvision=0.25=cpu*
   - py-opencv
-  - timm
+  - timm>=1.0.27
   - pip

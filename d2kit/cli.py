@@ -98,7 +98,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--sheet", type=Path, help="a .jpg or .png of samples (default: output/check-<data>.jpg)")
 
     add = command("train", "Train a detector, or score one.")
-    add("--config-file", required=True, help="a file, or a packaged name: quick/diagnet_R_18.yaml")
+    add("--config-file", help="a file, or a packaged name (default: the default model)")
+    add("--backbone", metavar="TIMM_NAME", help="put the model on this network, with its weights")
     add("--data", help="a dataset's folder, in place of the config's datasets")
     add("--resume", action="store_true", help="continue the run in OUTPUT_DIR")
     add("--eval-only", action="store_true", help="score MODEL.WEIGHTS, or the run in OUTPUT_DIR")
@@ -156,9 +157,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("download", "Download, verify and unpack a benchmark under DETECTRON2_DATASETS.")
     add("dataset", choices=("coco", "coco-val", "coco-test", "voc"))
 
-    add = command(
-        "demo", "Train both quick configs briefly, score them and draw their predictions."
-    )
+    add = command("demo", "Train the default model, score it and draw its predictions.")
     add("--data", help="use this dataset, not a generated one")
     add("--output", type=Path, default=Path("output/demo"), help="default: output/demo")
     return parser

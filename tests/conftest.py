@@ -3,6 +3,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import timm
 import torch
 
 from d2kit.data.synthetic import write_shapes
@@ -22,6 +23,21 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def seeded_timm(monkeypatch):
+    """timm's pretrained weights are seeded random ones, so that nothing is downloaded."""
+    create = timm.create_model
+
+    def create_offline(name, pretrained=False, **options):
+        if not pretrained:
+            return create(name, **options)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            return create(name, **options)
+
+    monkeypatch.setattr(timm, "create_model", create_offline)
 
 
 @pytest.fixture(scope="session")

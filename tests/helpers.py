@@ -35,6 +35,7 @@ TINY = {
     "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": 16,
     "MODEL.RPN.POST_NMS_TOPK_TRAIN": 50,
     "MODEL.RPN.POST_NMS_TOPK_TEST": 20,
+    "MODEL.FOUNDATION.CHANNELS": 32,
     "MODEL.DIAGNET.HEAD.FC_DIM": 16,
     "MODEL.DIAGNET.HEAD.CLS_DIM": 16,
     "MODEL.DIAGNET.HEAD.BOX_DIM": 16,
@@ -47,6 +48,8 @@ ALL_DETECTIONS = {
     "MODEL.RETINANET.SCORE_THRESH_TEST": 0,
     "MODEL.DIAGNET.HEAD.SCORE_THRESH_TEST": 0,
 }
+DEFAULT = "default.yaml"
+TINY_DEFAULT = {"MODEL.TIMM.NAME": "test_vit", "MODEL.TIMM.FROZEN": True, "SOLVER.TUNE.BLOCKS": 0}
 APN, DIAGNET = "quick/apn_R_18.yaml", "quick/diagnet_R_18.yaml"
 
 
@@ -63,7 +66,8 @@ def _unused(config):
 def tiny(config, more=None):
     """``TINY`` and ``more``, without the keys that the config's model does not read."""
     unused = _unused(str(config))
-    return {key: value for key, value in (TINY | (more or {})).items() if key not in unused}
+    values = TINY | (TINY_DEFAULT if config == DEFAULT else {}) | (more or {})
+    return {key: value for key, value in values.items() if key not in unused}
 
 
 def train_args(config, data, output, *flags, **opts):

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import DIAGNET, ROOT, pairs, tiny, train
+from helpers import DEFAULT, DIAGNET, ROOT, pairs, tiny, train
 
 import d2kit
 from d2kit.cli import main
@@ -40,7 +40,8 @@ def test_examples_run(page, shapes, monkeypatch):
             assert load_table("table.yaml").rows
         else:
             for program, *arguments in map(shlex.split, text.splitlines()):
-                shorter = pairs(tiny(DIAGNET)) if arguments[0] == "train" else []
+                config = DIAGNET if "--config-file" in arguments else DEFAULT
+                shorter = pairs(tiny(config)) if arguments[0] == "train" else []
                 assert program == "d2kit" and main([*arguments, *shorter]) == 0, arguments
 
 

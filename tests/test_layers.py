@@ -40,12 +40,12 @@ def test_a_layer_imports_only_from_below(layer):
     assert upward == []
 
 
-@pytest.mark.parametrize("package", ["apn_d2", "diagnet_d2"])
+@pytest.mark.parametrize("package", ["apn_d2", "diagnet_d2", "timm_d2"])
 def test_a_papers_package_stands_alone(package):
     used = {
         name.split(".")[0] for file in ROOT.glob(f"{package}/**/*.py") for name in imports(file)
     }
-    assert used & {"apn_d2", "diagnet_d2", "d2kit"} == {package}
+    assert used & {"apn_d2", "diagnet_d2", "d2kit"} <= {package}
 
 
 def test_only_the_run_folder_names_its_files():

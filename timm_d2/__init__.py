@@ -1,6 +1,6 @@
 """Any timm network as a Detectron2 backbone, alone or under FPN."""
 
-from .backbone import TimmBackbone, available_maps, is_plain
+from .backbone import TimmBackbone, available_maps, is_plain, traces_at_any_size
 from .build import (
     build_retinanet_timm_fpn_backbone,
     build_timm_backbone,
@@ -20,4 +20,5 @@ __all__ = [
     "build_timm_fpn_backbone",
     "build_timm_stages",
     "is_plain",
+    "traces_at_any_size",
 ]

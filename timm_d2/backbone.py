@@ -12,7 +12,7 @@ from detectron2.modeling import Backbone
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .transformer import TransformerBlocks
+from .transformer import TransformerBlocks, is_traceable
 
 # The options with which timm's networks of a fixed input size take any size.
 _ANY_SIZE_OPTIONS = ({"dynamic_img_size": True}, {"strict_img_size": False})
@@ -68,6 +68,12 @@ def available_maps(name: str) -> list[str]:
 def is_plain(name: str) -> bool:
     """Whether all maps of the network have one stride."""
     return len({m.stride for m in _maps(name).values()}) == 1
+
+
+def traces_at_any_size(name: str) -> bool:
+    """Whether a trace of the network, as for ONNX, holds at other sizes too. Swin's does not."""
+    options, _ = _sizing(name)
+    return not options or is_traceable(_skeleton(name, **options))
 
 
 @cache

@@ -5,6 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+# Plain attention holds a matrix of all pairs of patches, which beyond this is too large.
+_MOST_PIXELS_UNFUSED = 640 * 640
+
 
 def bicubic_weights(old: int, new: int, device: torch.device) -> Tensor:
     """The matrix (new, old) of an antialiased bicubic resize, for which ONNX has no operator."""
@@ -18,25 +21,29 @@ def bicubic_weights(old: int, new: int, device: torch.device) -> Tensor:
     return weights / weights.sum(1, keepdim=True)
 
 
+def is_traceable(model: Any) -> bool:
+    """Whether :class:`TransformerBlocks` has a form of this network that traces at any size."""
+    from timm.models import VisionTransformer
+
+    is_standard = type(model) is VisionTransformer
+    return is_standard and model.dynamic_img_size and model.pos_embed is not None
+
+
 class TransformerBlocks(nn.Module):
     """Gives some blocks' patch tokens, each through the network's final norm."""
 
     def __init__(self, model: Any, indices: list[int]) -> None:
-        from timm.models import VisionTransformer
-
         super().__init__()
         model.prune_intermediate_layers(indices, prune_norm=False, prune_head=True)
         self.model = model
         self.indices = indices
-        self._traceable = (
-            type(model) is VisionTransformer
-            and model.dynamic_img_size
-            and model.pos_embed is not None
-        )
+        self._fused_layers = [m for m in model.modules() if getattr(m, "fused_attn", False)]
+        self._traceable = is_traceable(model)
 
     def forward(self, x: Tensor) -> list[Tensor]:
         """Map images (N, 3, H, W) to maps (N, C, H / patch, W / patch)."""
         model = self.model
+        self._choose_attention(x)
         if not self._traceable:
             return model.forward_intermediates(x, self.indices, norm=True, intermediates_only=True)
         # The same as timm computes, in operations that export with a free height and width.
@@ -50,6 +57,13 @@ class TransformerBlocks(nn.Module):
                 normed = model.norm(tokens[:, model.num_prefix_tokens :])
                 maps.append(normed.reshape(n, height, width, channels).permute(0, 3, 1, 2))
         return maps
+
+    def _choose_attention(self, x: Tensor) -> None:
+        """In bfloat16 on a CPU, two plain products take half the time of PyTorch's fused kernel."""
+        in_bf16_on_cpu = x.device.type == "cpu" and torch.is_autocast_enabled("cpu")
+        plain = in_bf16_on_cpu and x.shape[2] * x.shape[3] <= _MOST_PIXELS_UNFUSED
+        for layer in self._fused_layers:
+            layer.fused_attn = not plain
 
     def _with_positions(self, patches: Tensor) -> Tensor:
         """Tokens (N, T, C) from patches (N, H, W, C): class and register tokens come first."""

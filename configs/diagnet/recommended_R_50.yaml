@@ -1,4 +1,4 @@
-# The most accurate model that we have measured: ResNet-50, APN, a residual graph on each level and
+# The most accurate DiagNet that we have measured: ResNet-50, APN, a residual graph on each level and
 # the anchor-free head. The diagonal loss is off, since it gained nothing. See docs/results.md.
 _BASE_: [../Base-DiagNet.yaml, ../recipes/adamw.yaml, ../recipes/mosaic_448.yaml]
 MODEL:

@@ -13,6 +13,7 @@ from ..utils.errors import UserError
 _FIXED_ON_RESUME = (
     "MODEL.",
     "SOLVER.OPTIMIZER",
+    "SOLVER.TUNE.BLOCKS",
     "SOLVER.IMS_PER_BATCH",
     "DATASETS.CLASSES",
     "SEED",

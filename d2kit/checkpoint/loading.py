@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from apn_d2 import APN, convert_fpn_weights
 from apn_d2.convert import without_old_buffers
-from diagnet_d2 import TimmBackbone
+from timm_d2 import TimmBackbone
 
 from ..modeling.building import keys_read
 from ..modeling.interface import PaddedModel
 from ..utils.errors import UserError
 from .classes import carry_classes
-from .weights import Weights
+from .weights import TIMM_SCHEME, Weights
 
 _TIMM_TO_DETECTRON2 = (
     (r"^(conv1|bn1)\.", r"stem.\1."),
@@ -91,12 +91,15 @@ def _load_backbone(model: PaddedModel, weights: Weights) -> None:
 
 
 def _load_timm_network(part: TimmBackbone, weights: Weights) -> None:
-    own = part.model.state_dict()
-    # timm's feature extractors flatten some containers, as in "stages.0" to "stages_0".
-    flat = {key.replace(".", "_"): key for key in own}
-    state = {flat.get(key.replace(".", "_"), key): value for key, value in weights.state.items()}
-    state = {key: value for key, value in state.items() if key in own}
-    _load_exactly(part.model, _with_counters(state, own), weights.source)
+    architecture = weights.source.removeprefix(TIMM_SCHEME).partition(".")[0]
+    if weights.kind != "timm" or architecture != part.name.partition(".")[0]:
+        raise UserError(
+            f"{weights.source} is not of the network {part.name}. --backbone sets both alike."
+        )
+    try:
+        part.load_timm_state(weights.state)
+    except ValueError as error:
+        raise UserError(f"{weights.source}: {error}") from None
 
 
 def _load_resnet(part: nn.Module, weights: Weights) -> None:
@@ -117,7 +120,7 @@ def _load_resnet(part: nn.Module, weights: Weights) -> None:
     if weights.network is not None and not _computes_the_same(part, weights.network):
         raise UserError(
             f"{weights.source} fits Detectron2's ResNet, but is of a network that computes "
-            "something else. Use plain ResNet weights, or the network itself as a timm backbone."
+            "something else. Use plain ResNet weights, or give the network itself as --backbone."
         )
 
 

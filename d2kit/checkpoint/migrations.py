@@ -53,6 +53,7 @@ def asked_values(folder: RunFolder) -> tuple[dict[str, Any], set[str]]:
         if words in log:
             values |= asked
     unknown = {*CLASS_COUNTS, "DATASETS.CLASSES", "DATASETS.CATEGORY_IDS", "MODEL.TIMM.PRETRAINED"}
+    unknown.add("INPUT.WARP_FEATURES")
     unknown |= {key for key in HIDDEN_SETTINGS if f"{key} is " in log}
     if values["INPUT.TEST_ZOOM"] == 1:
         unknown.add("INPUT.TEST_ZOOM")

@@ -6,6 +6,8 @@ from detectron2.config import CfgNode
 from apn_d2 import add_apn_config
 from diagnet_d2 import add_diagnet_config
 
+from .foundation import add_foundation_config
+
 # The model sees images whose sides are multiples of this: the stride of a backbone's last stage.
 SIZE_MULTIPLE = 32
 
@@ -13,13 +15,43 @@ AUTO = "auto"
 # The keys that take ``auto``, for the plan to choose their value. The first have it by default.
 AUTO_BY_DEFAULT = (
     "DATALOADER.NUM_WORKERS",
+    "INPUT.WARP_FEATURES",
     "MODEL.DEVICE",
     "MODEL.DIAGNET.DIAGONAL.EPOCH_ITERS",
     "OUTPUT_DIR",
     "SOLVER.CHECKPOINT_PERIOD",
     "TEST.EVAL_PERIOD",
 )
-AUTO_KEYS = (*AUTO_BY_DEFAULT, "INPUT.TEST_ZOOM", "MODEL.MASK_ON", "SEED")
+# These say what model there is and what it sees, so scoring cannot do without them.
+AUTO_IN_MODEL = (
+    "INPUT.LETTERBOX",
+    "INPUT.MAX_ZOOM",
+    "INPUT.TEST_SQUARE",
+    "INPUT.WINDOW",
+    "MODEL.DIAGNET.HEAD.IN_FEATURES",
+    "MODEL.FOUNDATION.CHANNELS",
+    "MODEL.FOUNDATION.TRUNK_FEATURES",
+    "MODEL.MASK_ON",
+    "MODEL.TIMM.NAME",
+)
+AUTO_KEYS = (
+    *AUTO_BY_DEFAULT,
+    *AUTO_IN_MODEL,
+    "INPUT.MOSAIC",
+    "INPUT.SCALE",
+    "INPUT.TEST_ZOOM",
+    "MODEL.FOUNDATION.BOXES_PER_IMAGE",
+    "MODEL.FOUNDATION.MASKS_PER_IMAGE",
+    "MODEL.TIMM.FROZEN",
+    "MODEL.WEIGHTS",
+    "SEED",
+    "SOLVER.BACKBONE_LR_FACTOR",
+    "SOLVER.IMS_PER_BATCH",
+    "SOLVER.LAYER_DECAY",
+    "SOLVER.MAX_ITER",
+    "SOLVER.TUNE.BLOCKS",
+    "SOLVER.TUNE.FROM",
+)
 
 
 def add_d2kit_config(cfg: CfgNode) -> None:
@@ -41,17 +73,30 @@ def add_d2kit_config(cfg: CfgNode) -> None:
     # With LETTERBOX: zoom by 1 +- SCALE, and move by +- SHIFT of the side.
     cfg.INPUT.SCALE = 0.0
     cfg.INPUT.SHIFT = 0.0
+    # With LETTERBOX: train on windows whose height and width are these shares of its side, placed
+    # at random, and pad test images by their own size. Empty trains and tests on the whole square.
+    cfg.INPUT.WINDOW = []
+    # With WINDOW: make images wider or taller by up to this share.
+    cfg.INPUT.STRETCH = 0.0
+    # With WINDOW: above 0, enlarge no image by more than this, so that small ones share one scale.
+    cfg.INPUT.MAX_ZOOM = 0.0
+    # With WINDOW: pad test images to the whole letterbox, as is done without a window.
+    cfg.INPUT.TEST_SQUARE = False
+    # Run the frozen network under the neck once on each image, and augment its maps.
+    cfg.INPUT.WARP_FEATURES = False
     # The largest change of hue, saturation and value.
     cfg.INPUT.HSV = [0.0, 0.0, 0.0]
 
     # Training images stay decoded in memory if all of them fit in this many GiB.
     cfg.DATALOADER.CACHE_GB = 2.0
+    # The GiB on disk for all cached maps, of this run and of earlier ones.
+    cfg.DATALOADER.FEATURE_CACHE_GB = 32.0
     cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS = False
 
     # The config that MODEL.WEIGHTS was trained with, if it was not trained by d2kit.
     cfg.MODEL.WEIGHTS_CONFIG = ""
 
-    # "SGD" or "AdamW".
+    # "SGD", "AdamW", or "Muon": that for hidden layers, and AdamW for the rest.
     cfg.SOLVER.OPTIMIZER = "SGD"
     # Above 0, the length of the run. SOLVER.STEPS then count as shares of SOLVER.MAX_ITER.
     cfg.SOLVER.EPOCHS = 0.0
@@ -61,6 +106,15 @@ def add_d2kit_config(cfg: CfgNode) -> None:
     cfg.SOLVER.BASE_LR_END = 0.0
     # Multiplies the learning rate of the pretrained network under the neck.
     cfg.SOLVER.BACKBONE_LR_FACTOR = 1.0
+    # Multiplies that rate once more for each block further from the neck.
+    cfg.SOLVER.LAYER_DECAY = 1.0
+    # The share of the run for which a cosine or linear schedule keeps its first rate.
+    cfg.SOLVER.HOLD = 0.0
+    # A second phase, which trains this many of a frozen network's last blocks, and the share of
+    # the run that comes before it.
+    cfg.SOLVER.TUNE = CfgNode()
+    cfg.SOLVER.TUNE.BLOCKS = 0
+    cfg.SOLVER.TUNE.FROM = 0.7
     # Compute each batch in this many parts, one after another, to save memory.
     cfg.SOLVER.ACCUMULATION = 1
     # Above 0, score and save a moving average of the weights.
@@ -78,6 +132,7 @@ def add_d2kit_config(cfg: CfgNode) -> None:
     cfg.SPEED.CUDA_GRAPHS = True
 
     cfg.SEED = 0
+    add_foundation_config(cfg)
 
 
 def get_cfg() -> CfgNode:

@@ -38,7 +38,17 @@ _FROM_DATA_AND_WEIGHTS = (
 )
 FROM_THE_MACHINE = ("DATALOADER.NUM_WORKERS", "MODEL.DEVICE")
 _SIZES = ("INPUT.MIN_SIZE", "INPUT.MAX_SIZE", "INPUT.LETTERBOX")
-_LETTERBOX_KEYS = ("LETTERBOX", "TEST_ZOOM", "MOSAIC", "SCALE", "SHIFT")
+_LETTERBOX_KEYS = (
+    "LETTERBOX",
+    "TEST_ZOOM",
+    "MOSAIC",
+    "SCALE",
+    "SHIFT",
+    "WINDOW",
+    "STRETCH",
+    "MAX_ZOOM",
+    "TEST_SQUARE",
+)
 
 
 @dataclass
@@ -68,7 +78,7 @@ class Settings:
 
     def has_new_value(self, key: str) -> bool:
         """Whether the user gave the key another value than it would have had."""
-        if key not in self.given or self.is_auto(key):
+        if key not in self.given or self.is_auto(key) or key in self.changes:
             return False
         return not same(self.values[key], self.inherited[key])
 

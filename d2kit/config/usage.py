@@ -48,7 +48,20 @@ def unused_keys(cfg: CfgNode, read_by_model: Collection[str] | None) -> dict[str
         (not cfg.INPUT.MOSAIC, ("INPUT.MOSAIC_UNTIL",), "INPUT.MOSAIC is 0"),
         (not cfg.DATASETS.PATH, ("DATASETS.TEST_SPLITS",), "it chooses among splits of --data"),
         (not stepwise, ("SOLVER.STEPS", "SOLVER.GAMMA"), scheduler),
-        (stepwise, ("SOLVER.BASE_LR_END",), scheduler),
+        (stepwise, ("SOLVER.BASE_LR_END", "SOLVER.HOLD"), scheduler),
+        (cfg.INPUT.WINDOW, ("INPUT.SHIFT",), "an INPUT.WINDOW lies anywhere on its image"),
+        (not cfg.INPUT.WINDOW, ("INPUT.STRETCH", "INPUT.TEST_SQUARE"), "there is no INPUT.WINDOW"),
+        (not solver.TUNE.BLOCKS, ("SOLVER.TUNE.FROM",), "SOLVER.TUNE.BLOCKS is 0"),
+        (
+            not cfg.INPUT.WARP_FEATURES,
+            ("DATALOADER.FEATURE_CACHE_GB",),
+            "INPUT.WARP_FEATURES is false",
+        ),
+        (
+            cfg.INPUT.WARP_FEATURES and not solver.TUNE.BLOCKS,
+            ("SOLVER.BACKBONE_LR_FACTOR", "SOLVER.LAYER_DECAY"),
+            "the network under the neck is frozen, and SOLVER.TUNE.BLOCKS is 0",
+        ),
         (solver.OPTIMIZER != "SGD", ("SOLVER.NESTEROV",), "SOLVER.OPTIMIZER is not SGD"),
         (not solver.EPOCHS, ("SOLVER.ITER_RANGE",), "it bounds SOLVER.EPOCHS, which is 0"),
         (

@@ -13,13 +13,13 @@ _CHOICES: dict[str, tuple] = {
     "INPUT.CROP.ENABLED": (False,),
     "INPUT.FORMAT": ("RGB", "BGR"),
     "INPUT.MIN_SIZE_TRAIN_SAMPLING": ("choice", "range"),
-    "INPUT.RANDOM_FLIP": ("horizontal", "vertical", "none"),
+    "INPUT.RANDOM_FLIP": ("horizontal", "vertical", "both", "none"),
     "MODEL.KEYPOINT_ON": (False,),
     "MODEL.LOAD_PROPOSALS": (False,),
     "MODEL.RESNETS.DEPTH": (18, 34, 50, 101, 152),
     "SOLVER.CLIP_GRADIENTS.CLIP_TYPE": ("value", "norm", "full_model"),
     "SOLVER.LR_SCHEDULER_NAME": ("WarmupMultiStepLR", "WarmupCosineLR", "WarmupLinearLR"),
-    "SOLVER.OPTIMIZER": ("SGD", "AdamW"),
+    "SOLVER.OPTIMIZER": ("SGD", "AdamW", "Muon"),
     "SOLVER.WARMUP_METHOD": ("linear", "constant"),
     "SPEED.COMPILE": ("auto", "always", "never"),
     "TEST.AUG.ENABLED": (False,),
@@ -31,10 +31,19 @@ _POSITIVE = (
     "SOLVER.CHECKPOINT_PERIOD",
     "SOLVER.CHECKPOINTS_KEPT",
     "SOLVER.IMS_PER_BATCH",
+    "SOLVER.LAYER_DECAY",
     "SOLVER.MAX_ITER",
     "TEST.DETECTIONS_PER_IMAGE",
 )
-_BELOW_ONE = ("INPUT.SCALE", "INPUT.SHIFT", "SOLVER.EMA_DECAY", "SOLVER.MOMENTUM")
+_BELOW_ONE = (
+    "INPUT.SCALE",
+    "INPUT.SHIFT",
+    "SOLVER.EMA_DECAY",
+    "SOLVER.MOMENTUM",
+    "INPUT.STRETCH",
+    "SOLVER.HOLD",
+    "SOLVER.TUNE.FROM",
+)
 
 
 def validate(cfg: CfgNode) -> None:
@@ -69,6 +78,20 @@ def validate(cfg: CfgNode) -> None:
         raise UserError("INPUT.TEST_ZOOM needs INPUT.LETTERBOX; without it, set MIN_SIZE_TEST")
     if not cfg.INPUT.LETTERBOX and (cfg.INPUT.MOSAIC or cfg.INPUT.SCALE or cfg.INPUT.SHIFT):
         raise UserError("INPUT.MOSAIC, SCALE and SHIFT need INPUT.LETTERBOX")
+    window = cfg.INPUT.WINDOW
+    is_shares = len(window) == 2 and all(type(x) in (int, float) and 0 < x <= 2 for x in window)
+    if window and not (cfg.INPUT.LETTERBOX and is_shares):
+        raise UserError(f"INPUT.WINDOW must be two shares of an INPUT.LETTERBOX, not {window}")
+    if cfg.INPUT.MAX_ZOOM and not window:
+        raise UserError("INPUT.MAX_ZOOM needs INPUT.WINDOW")
+    for key in (
+        "INPUT.MAX_ZOOM",
+        "SOLVER.TUNE.BLOCKS",
+        "DATALOADER.FEATURE_CACHE_GB",
+        "DATALOADER.NUM_WORKERS",
+    ):
+        if values[key] < 0:
+            raise UserError(f"{key} must be at least 0, not {values[key]}")
 
 
 def choose_device(name: str) -> str:

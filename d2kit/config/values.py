@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 
 from ..utils.compat import UPSTREAM_KEYS
 from ..utils.errors import UserError, nearest
-from .defaults import AUTO, AUTO_KEYS, get_cfg
+from .defaults import AUTO, AUTO_KEYS, SIZE_MULTIPLE, get_cfg
 from .loading import Code, flatten, read_yaml
 
 # Detectron2 and d2kit's stored configs write ``auto`` as these values.
@@ -20,6 +20,12 @@ _MEANS_AUTO = {
     "SEED": -1,
     "SOLVER.CHECKPOINT_PERIOD": 0,
     "TEST.EVAL_PERIOD": -1,
+}
+# Until the plan has chosen, these keys have such values, as their defaults would mean "none".
+_UNTIL_PLANNED = {
+    "INPUT.LETTERBOX": SIZE_MULTIPLE,
+    "INPUT.WINDOW": [1.0, 1.0],
+    "MODEL.MASK_ON": True,
 }
 
 
@@ -99,6 +105,8 @@ def to_config(values: Mapping[str, Any]) -> CfgNode:
     for key, value in values.items():
         if key not in AUTO_KEYS or value != AUTO:
             cfg.merge_from_list([key, _quoted(value)])
+        elif key in _UNTIL_PLANNED:
+            cfg.merge_from_list([key, _UNTIL_PLANNED[key]])
     cfg.freeze()
     return cfg
 

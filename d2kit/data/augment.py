@@ -1,7 +1,4 @@
-"""One training sample: views of images on a canvas, with their objects.
-
-Detectron2's resize-and-flip, the letterbox and the mosaic differ only in where the views go.
-"""
+"""One training sample: views of images on a canvas, with their objects."""
 
 from dataclasses import dataclass
 
@@ -13,14 +10,20 @@ from diagnet_d2.padded import MASK_SIZE
 
 from ..ops import segmentations
 from .image_store import ImageStore
+from .layouts import draw_layout
 from .records import Kind, Split
-from .views import View, fitted_size
+from .views import View
+
+_FLIPPED_AXES = {"none": [], "horizontal": [1], "vertical": [0], "both": [1, 0]}
 
 
 @dataclass
 class Sample:
     image: np.ndarray  # (H, W, 3) uint8 RGB
-    windows: np.ndarray  # (V, 4) XYXY, the parts of it that are not padding
+    sources: np.ndarray  # (V,) the image of each view
+    placements: np.ndarray  # (V, 4) where each image's top left and bottom right corners are
+    bounds: np.ndarray  # (V, 4) XYXY, the part of the sample that is each view's
+    windows: np.ndarray  # (V, 4) XYXY, the parts of those that are not padding
     boxes: np.ndarray  # (G, 4) XYXY
     classes: np.ndarray  # (G,)
     masks: np.ndarray  # (G, M, M) uint8, all zero where there is none; M is 0 without MASK_ON
@@ -33,56 +36,38 @@ class Augmenter:
         self.mask_size = MASK_SIZE if cfg.MODEL.MASK_ON else 0
         mean = np.round(cfg.MODEL.PIXEL_MEAN).clip(0, 255).astype(np.uint8)
         self.fill = mean[::-1] if cfg.INPUT.FORMAT == "BGR" else mean
-        side = cfg.INPUT.LETTERBOX
-        self._blank = np.tile(self.fill, (side, side, 1))
+        self._blank = np.empty((0, 0, 3), np.uint8)
+        # The share of a cut object that must show. A window cuts many more than a letterbox does.
+        self.least_shown = 0.3 if cfg.INPUT.WINDOW else 0.1
 
     def __call__(self, index: int, rng: np.random.Generator, mosaic: bool) -> Sample:
-        if self.input.LETTERBOX:
-            views = self._letterbox(index, rng, mosaic and rng.random() < self.input.MOSAIC)
-            canvas = self._blank.copy()
-        else:
-            views = [(index, self._shortest_edge(index, rng))]
-            canvas = np.empty((*views[0][1].size, 3), np.uint8)
-        flipped = self.input.RANDOM_FLIP != "none" and rng.random() < 0.5
-        horizontal = self.input.RANDOM_FLIP == "horizontal"
-        if flipped and len(views) == 1:  # The image turns over, and its padding stays.
-            views = [(index, _opposite(views[0][1], canvas.shape[:2], horizontal))]
+        size, views = draw_layout(self.input, self.split.sizes, index, rng, mosaic)
+        axes = [axis for axis in _FLIPPED_AXES[self.input.RANDOM_FLIP] if rng.random() < 0.5]
+        if len(views) == 1:  # The image turns over, and its padding stays.
+            views = [(index, _opposite(views[0][1], size, axes))]
+        canvas = self._canvas(size)
         placed = zip(*(self._place(image, view, canvas) for image, view in views), strict=True)
-        sample = Sample(canvas, *map(np.concatenate, placed))
-        if flipped:
-            _flip(sample, horizontal)
+        sample = Sample(
+            canvas,
+            np.array([image for image, _ in views]),
+            np.array(
+                [view.to_canvas(np.array([0, 0, *view.image_size[::-1]])) for _, view in views]
+            ),
+            np.array([view.bounds_on(size) for _, view in views]),
+            *map(np.concatenate, placed),
+        )
+        for axis in axes:
+            _flip(sample, axis)
         if any(self.input.HSV):
             sample.image = _jitter_hsv(sample.image, rng.uniform(-1, 1, 3) * self.input.HSV)
         return sample
 
-    def _shortest_edge(self, index: int, rng: np.random.Generator) -> View:
-        sizes = np.atleast_1d(self.input.MIN_SIZE_TRAIN)
-        if self.input.MIN_SIZE_TRAIN_SAMPLING == "range":
-            sizes = np.arange(sizes[0], sizes[-1] + 1)
-        size = self.split.sizes[index]
-        return View(size, fitted_size(size, rng.choice(sizes), self.input.MAX_SIZE_TRAIN))
-
-    def _letterbox(
-        self, index: int, rng: np.random.Generator, mosaic: bool
-    ) -> list[tuple[int, View]]:
-        side = self.input.LETTERBOX
-        longest = side * (1 + rng.uniform(-1, 1) * self.input.SCALE)
-        shift = side * self.input.SHIFT * rng.uniform(-1, 1, 2)
-        others = rng.integers(len(self.split), size=3 if mosaic else 0)
-        indices = rng.permutation([index, *others]).tolist()
-        sizes = [fitted_size(self.split.sizes[i], longest, longest) for i in indices]
-        if mosaic:  # Four images meet at a random point.
-            point = (side / 2 + shift + rng.uniform(-0.5, 0.5, 2) * longest).astype(int)
-            reaches = ([1, 1], [0, 1], [1, 0], [0, 0])  # whether each lies to its left, and above
-            corners = [point - size[::-1] * r for size, r in zip(sizes, reaches, strict=True)]
-        else:
-            # The shifts reach the top left corner, where a test image lies.
-            centred = (side - sizes[0][::-1]) / 2
-            corners = [(np.minimum(centred, side * self.input.SHIFT) + shift).round().astype(int)]
-        return [
-            (i, View(self.split.sizes[i], size, np.tile(corner, 2)))
-            for i, size, corner in zip(indices, sizes, corners, strict=True)
-        ]
+    def _canvas(self, size: tuple[int, int]) -> np.ndarray:
+        if not self.input.LETTERBOX:
+            return np.empty((*size, 3), np.uint8)
+        if self._blank.shape[:2] != size:
+            self._blank = np.tile(self.fill, (*size, 1))
+        return self._blank.copy()
 
     def _place(self, index: int, view: View, canvas: np.ndarray) -> tuple[np.ndarray, ...]:
         """Draw a view. Return its window, and the boxes, classes and masks of what it shows."""
@@ -94,9 +79,9 @@ class Augmenter:
         whole = view.to_canvas(split.boxes[objects])
         boxes = whole.clip(np.tile(window[:2], 2), np.tile(window[2:], 2))
         extent, whole_extent = boxes[:, 2:] - boxes[:, :2], whole[:, 2:] - whole[:, :2]
-        # A cut object stays if a tenth of it, and two pixels each way, still show.
+        # A cut object stays if enough of it, and two pixels each way, still show.
         keep = (extent > np.minimum(whole_extent / 2, 2).clip(1e-3)).all(1)
-        keep &= extent.prod(1) > 0.1 * whole_extent.prod(1)
+        keep &= extent.prod(1) > self.least_shown * whole_extent.prod(1)
 
         for i in np.flatnonzero(split.kinds[objects] == Kind.IGNORE):
             x0, y0, x1, y1 = region = boxes[i].round().astype(int)
@@ -114,19 +99,20 @@ class Augmenter:
         return window[None], boxes, split.labels[objects], bitmaps
 
 
-def _opposite(view: View, canvas_size: tuple[int, ...], horizontal: bool) -> View:
-    """The view at the place from which flipping the canvas brings it back."""
+def _opposite(view: View, canvas_size: tuple[int, int], axes: list[int]) -> View:
+    """The view at the place from which flipping the canvas along ``axes`` brings it back."""
     spare = np.tile((canvas_size - view.size)[::-1], 2)
-    moved = np.tile([horizontal, not horizontal], 2)
-    return View(view.image_size, view.size, np.where(moved, spare - view.origin, view.origin))
+    moved = np.tile([1 in axes, 0 in axes], 2)
+    return view._replace(origin=np.where(moved, spare - view.origin, view.origin))
 
 
-def _flip(sample: Sample, horizontal: bool) -> None:
-    axis, ends = (1, [0, 2]) if horizontal else (0, [1, 3])
+def _flip(sample: Sample, axis: int) -> None:
+    ends, length = [1 - axis, 3 - axis], sample.image.shape[axis]
     sample.image = cv2.flip(sample.image, axis)
     sample.masks = np.flip(sample.masks, 1 + axis)
-    for boxes in (sample.boxes, sample.windows):
-        boxes[:, ends] = sample.image.shape[axis] - boxes[:, ends[::-1]]
+    sample.placements[:, ends] = length - sample.placements[:, ends]
+    for boxes in (sample.boxes, sample.windows, sample.bounds):
+        boxes[:, ends] = length - boxes[:, ends[::-1]]
 
 
 def _jitter_hsv(image: np.ndarray, change: np.ndarray) -> np.ndarray:

@@ -28,7 +28,8 @@ def collate(samples: Sequence[Sample], height: int, width: int, windows: int) ->
         return [torch.from_numpy(np.ascontiguousarray(getattr(s, name))) for s in samples]
 
     batch = stack_images([sample.image for sample in samples], height, width)
-    batch["windows"] = pad(column("windows"), slots=windows)
+    batch["sources"] = pad(column("sources"), -1, windows)
+    batch |= {name: pad(column(name), 0, windows) for name in ("placements", "bounds", "windows")}
     masks = column("masks") if samples[0].masks.shape[1] else []
     return batch | pad_ground_truth([b.float() for b in column("boxes")], column("classes"), masks)
 

@@ -26,6 +26,7 @@ class View(NamedTuple):
     image_size: Any  # (..., 2) height and width of the image
     size: Any  # (..., 2) the same at the view's scale
     origin: Any = 0  # (..., 4) x, y, x, y: where the image's top left corner is on the canvas
+    bounds: Any = None  # (4,) the XYXY part of the canvas that it may cover; None is all
 
     def to_canvas(self, boxes: Any) -> Any:
         return boxes * (self.size / self.image_size)[..., _XYXY] + self.origin
@@ -36,7 +37,11 @@ class View(NamedTuple):
     def window(self, canvas_size: Sequence[int]) -> np.ndarray:
         """The XYXY part of a canvas that the image covers."""
         whole = self.origin + np.array([0, 0, self.size[1], self.size[0]])
-        return whole.clip(0, np.array(canvas_size)[_XYXY])
+        bounds = self.bounds_on(canvas_size)
+        return whole.clip(np.tile(bounds[:2], 2), np.tile(bounds[2:], 2))
+
+    def bounds_on(self, canvas_size: Sequence[int]) -> np.ndarray:
+        return np.array([0, 0, *canvas_size[::-1]]) if self.bounds is None else self.bounds
 
     def pixels(self, image: np.ndarray) -> np.ndarray:
         """The whole image at the view's scale."""
@@ -48,17 +53,26 @@ class View(NamedTuple):
         canvas[y0:y1, x0:x1] = self.pixels(image)[top:bottom, left:right]
 
 
-def fitted_size(image_size: Any, short: float, long: float) -> Any:
-    """The size (2,) under Detectron2's ``ResizeShortestEdge(short, long)``; 0 keeps the size."""
+def fitted_size(image_size: Any, short: float, long: float, max_zoom: float = 0) -> Any:
+    """The size (2,) under Detectron2's ``ResizeShortestEdge(short, long)``; 0 keeps the size.
+
+    Args:
+        max_zoom: above 0, enlarge by no more than this.
+    """
     if not short:
         return image_size
     if is_tensor := isinstance(image_size, Tensor):
         # An exported graph must round alike. It would divide plain numbers through a reciprocal,
         # and compute with tensors of no dimensions in float32.
-        sides, limits = image_size.double(), torch.tensor([short, long], dtype=torch.float64)
+        sides, limits = (
+            image_size.double(),
+            torch.tensor([short, long, max_zoom], dtype=torch.float64),
+        )
     else:
-        sides, limits = np.asarray(image_size, float), np.array([short, long], float)  # type: ignore[assignment]
-    scale = (limits[:1] / sides.min()).clip(max=limits[1:] / sides.max())
+        sides, limits = np.asarray(image_size, float), np.array([short, long, max_zoom], float)  # type: ignore[assignment]
+    scale = (limits[:1] / sides.min()).clip(max=limits[1:2] / sides.max())
+    if max_zoom:
+        scale = scale.clip(max=limits[2:])
     size = (sides * scale + 0.5).clip(min=1)
     return size.long() if is_tensor else size.astype(np.int64)  # type: ignore[attr-defined]
 
@@ -81,15 +95,24 @@ class Preprocessor(NamedTuple):
 
     limits: tuple[int, int]  # the largest short side and the largest long side
     square: int  # the side to pad to; 0 pads each image by its own size
+    max_zoom: float = 0
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "Preprocessor":
         if side := padded_size(math.ceil(cfg.INPUT.LETTERBOX * cfg.INPUT.TEST_ZOOM)):
-            return cls((side, side), side)
+            square = side if cfg.INPUT.TEST_SQUARE or not cfg.INPUT.WINDOW else 0
+            return cls((side, side), square, cfg.INPUT.MAX_ZOOM * cfg.INPUT.TEST_ZOOM)
         return cls((cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST), 0)
 
+    @classmethod
+    def at_training_scale(cls, cfg: CfgNode) -> "Preprocessor":
+        """The views of which a frozen network's maps are cached."""
+        if side := cfg.INPUT.LETTERBOX:
+            return cls((side, side), 0, cfg.INPUT.MAX_ZOOM)
+        return cls((int(np.max(cfg.INPUT.MIN_SIZE_TRAIN)), cfg.INPUT.MAX_SIZE_TRAIN), 0)
+
     def view(self, image_size: Any) -> View:
-        return View(image_size, fitted_size(image_size, *self.limits))
+        return View(image_size, fitted_size(image_size, *self.limits, self.max_zoom))
 
     def canvas_size(self, view: View) -> Any:
         return view.size.clip(min=self.square) if self.square else padded_size(view.size)

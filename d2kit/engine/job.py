@@ -12,13 +12,14 @@ from detectron2.utils import comm
 from ..checkpoint.agreement import check_resume, check_scoring, differences
 from ..checkpoint.run_folder import RunFolder
 from ..checkpoint.weights import TIMM_SCHEME, Weights, read_weights
-from ..config import Plan, Settings
+from ..config import AUTO, Plan, Settings, flatten
 from ..config.settings import FROM_THE_MACHINE, continuing
 from ..data.images import usable_cores
 from ..modeling.building import keys_read, keys_to_check
 from ..utils.errors import UserError
 from .datasets import Datasets, load_datasets
 from .planning import Machine, Needs, make_plan
+from .recipe import with_trunk
 from .request import Request
 
 _DATA_KEYS = ("DATASETS.PATH", "DATASETS.TRAIN", "DATASETS.TEST")
@@ -47,7 +48,7 @@ def prepare(request: Request) -> Job:
     source, resumed = _source(request)
     settings = request.settings.copy()
     # Data is quicker to refuse than weights are to download, unless the weights name the data.
-    weights = _read(source, settings) if not source.startswith(TIMM_SCHEME) else None
+    weights = None if _is_pretrained(source) else _read(source, settings)
     stored = weights.plan if weights and (resumed or request.eval_only) else None
     if resumed and stored is None:
         raise UserError(
@@ -63,11 +64,15 @@ def prepare(request: Request) -> Job:
         registered={name: split for own in registered for name, split in own.items()},
         own_classes=request.eval_only and stored is not None,
     )
-    weights = weights or _read(source, settings)
+    statistics = data.statistics()
+    if statistics.train is not None:
+        trained_as = flatten(weights.plan.cfg) if weights and weights.plan else {}
+        settings = with_trunk(settings, statistics.train, trained_as)
+    weights = weights or _read(settings["MODEL.WEIGHTS"], settings)
     processes = comm.get_world_size()
     cores = usable_cores() // (comm.get_local_size() if processes > 1 else 1)
     machine = Machine(request.device, cores, processes, seeds[0])
-    plan = make_plan(settings, data.statistics(), _needs(settings, weights), machine)
+    plan = make_plan(settings, statistics, _needs(settings, weights), machine)
     plan = replace(plan, data=data.digests())
 
     job = Job(plan, data, weights, request.folder, resumed)
@@ -79,11 +84,15 @@ def prepare(request: Request) -> Job:
     return job
 
 
+def _is_pretrained(source: str) -> bool:
+    return source == AUTO or source.startswith(TIMM_SCHEME)
+
+
 def _source(request: Request) -> tuple[str, bool]:
     """The weights to start from, and whether they are those of the run that is resumed."""
     folder, given = request.folder, request.settings["MODEL.WEIGHTS"]
     if request.eval_only:
-        untrained = not given or given.startswith(TIMM_SCHEME)
+        untrained = not given or _is_pretrained(given)
         chosen = request.settings.on_command_line("MODEL.WEIGHTS") and not untrained
         if not chosen and (own := folder.weights()):
             return str(own), False
@@ -114,7 +123,11 @@ def _from_stored(stored: Plan, request: Request, source: str) -> Settings:
     """The checkpoint's own plan, under the user's options, on this machine and in this folder."""
     asked = request.settings
     other_model = asked["MODEL.META_ARCHITECTURE"] != stored.cfg.MODEL.META_ARCHITECTURE
-    if asked.recipe and (other_model or stored.recipe not in ("", asked.recipe)):
+    if (
+        request.names_config
+        and asked.recipe
+        and (other_model or stored.recipe not in ("", asked.recipe))
+    ):
         message = f"{source} was not trained with {asked.recipe}"
         if other_model or request.resume:
             raise UserError(f"{message}, and does not fit it. Give the run's own config.yaml.")

@@ -25,12 +25,13 @@ from .run import run
 
 
 def train(
-    config_file: str | Path,
+    config_file: str | Path | None = None,
     data: str | Path | None = None,
     opts: Sequence[Any] = (),
     *,
     resume: bool = False,
     eval_only: bool = False,
+    backbone: str | None = None,
     batch_size: int | None = None,
     num_gpus: int = 1,
     num_machines: int = 1,
@@ -40,14 +41,18 @@ def train(
     """Do what ``d2kit train`` does, and return the contents of results.json.
 
     Args:
+        config_file: without one, the default model is trained.
         opts: ``KEY, VALUE`` pairs that override the config.
+        backbone: a timm name, to put the config's model on that network and its weights.
         batch_size: train at this batch size, with the rate and the schedule scaled to it.
     """
     _check_processes(num_gpus, num_machines, machine_rank, dist_url)
     processes = int(os.environ["WORLD_SIZE"]) if under_torchrun() else num_gpus * num_machines
     with warnings.catch_warnings():
         ignore_dependency_warnings()
-        request = make_request(config_file, data, opts, resume, eval_only, batch_size, processes)
+        request = make_request(
+            config_file, data, opts, resume, eval_only, batch_size, processes, backbone
+        )
         if not under_torchrun():
             for name in request.dataset_names(request.settings):
                 catalog.check_name(name)

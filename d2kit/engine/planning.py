@@ -11,13 +11,15 @@ from typing import Any
 from tabulate import tabulate
 
 from ..config import AUTO, Plan, Settings
-from ..config.settings import CLASS_COUNTS, DETECTION_LIMITS
+from ..config.defaults import AUTO_IN_MODEL
+from ..config.settings import CLASS_COUNTS, DETECTION_LIMITS, command_line
 from ..config.usage import refuse_unused
 from ..config.validation import validate
 from ..data.loader import suitable_workers
 from ..data.sampler import BatchPlan
 from ..data.statistics import SplitStatistics, Statistics
 from ..utils.errors import UserError
+from .recipe import choose_recipe, has_frozen_trunk
 from .schedule import Schedule
 from .zoom import choose_test_zoom
 
@@ -54,12 +56,17 @@ def make_plan(asked: Settings, data: Statistics, needs: Needs, machine: Machine)
     _suit_the_weights(settings, needs, trains=data.train is not None)
     _take_the_classes(settings, data)
     _allow_for_crowds(settings, data.detection_limit)
+    if data.train is not None:
+        _choose_the_tasks(settings, data.train, needs)
+        choose_recipe(settings, data.train, machine.device, machine.processes)
+        _choose_the_phases(settings)
+    elif open_keys := [key for key in AUTO_IN_MODEL if settings.is_auto(key)]:
+        raise UserError(f"{open_keys[0]} is auto, and scoring has no training data to choose by")
     _choose_the_test_size(settings, data.scored or data.train)
     if data.train is not None:
-        _choose_the_tasks(settings, data.train)
         _choose_the_schedule(settings, data.train, data.scored, machine)
     validate(settings.config())
-    refuse_unused(asked, needs.keys_read)
+    refuse_unused(settings, needs.keys_read)
     return Plan(settings.config(), tuple(settings.changes.values()), settings.recipe)
 
 
@@ -89,18 +96,20 @@ def scaled_to_batch(asked: Settings, batch_size: int | None, processes: int) -> 
         if batch_size < 1:
             raise UserError(f"The batch size must be at least 1, not {batch_size}")
         settings.choose("SOLVER.IMS_PER_BATCH", batch_size, "--batch-size")
-    elif reference := settings["SOLVER.REFERENCE_WORLD_SIZE"]:
+        settings.given = settings.given | {"SOLVER.IMS_PER_BATCH": command_line([])}
+    elif before != AUTO and (reference := settings["SOLVER.REFERENCE_WORLD_SIZE"]):
         reason = f"{processes} processes, where the config is for {reference}"
         settings.choose("SOLVER.IMS_PER_BATCH", round(before * processes / reference), reason)
         settings.choose("SOLVER.REFERENCE_WORLD_SIZE", processes, "")
-    if settings["SOLVER.IMS_PER_BATCH"] == before:
+    if before in (AUTO, settings["SOLVER.IMS_PER_BATCH"]):
         return settings
     ratio, reason = settings["SOLVER.IMS_PER_BATCH"] / before, f"scaled from a batch of {before}"
     factor = ratio if settings["SOLVER.OPTIMIZER"] == "SGD" else math.sqrt(ratio)
     for key in ("SOLVER.BASE_LR", "SOLVER.BASE_LR_END"):
         settings.choose(key, settings[key] * factor, reason)
     for key in ("SOLVER.MAX_ITER", "SOLVER.WARMUP_ITERS"):
-        settings.choose(key, math.ceil(settings[key] / ratio), reason)
+        if not settings.is_auto(key):
+            settings.choose(key, math.ceil(settings[key] / ratio), reason)
     for key in ("SOLVER.STEPS", "SOLVER.ITER_RANGE"):
         settings.choose(key, [math.ceil(step / ratio) for step in settings[key]], reason)
     return settings
@@ -138,18 +147,19 @@ def _suit_the_weights(settings: Settings, needs: Needs, trains: bool) -> None:
 
 def _unfreeze_for_scratch(settings: Settings, needs: Needs) -> None:
     """Frozen norms and layers suit pretrained weights. With random ones, training diverges."""
+    reason = "MODEL.WEIGHTS is empty, so nothing is frozen"
     keys = {"MODEL.RESNETS.NORM": "BN", "MODEL.BACKBONE.FREEZE_AT": 0}
     has_resnet = "MODEL.RESNETS.NORM" in (needs.keys_read or ())
     is_frozen = has_resnet and settings["MODEL.RESNETS.NORM"] == "FrozenBN"
     if is_frozen and all(map(settings.is_free, keys)):
         for key, value in keys.items():
-            settings.choose(key, value, "MODEL.WEIGHTS is empty, so nothing is frozen")
+            settings.choose(key, value, reason)
 
 
 def _take_the_classes(settings: Settings, data: Statistics) -> None:
     count = len(data.classes)
-    settings.require("DATASETS.CLASSES", list(data.classes), f"the data's {count} classes")
-    settings.require("DATASETS.CATEGORY_IDS", list(data.category_ids), "the data's own ids")
+    settings.require("DATASETS.CLASSES", list(data.classes), "as in the data")
+    settings.require("DATASETS.CATEGORY_IDS", list(data.category_ids), "")
     for key in CLASS_COUNTS:
         # Stock configs must state a count, and so a user's own often holds an old one.
         given = f"the data has {count} classes, not {settings[key]}"
@@ -174,11 +184,25 @@ def _choose_the_test_size(settings: Settings, split: SplitStatistics | None) -> 
     settings.choose("INPUT.TEST_ZOOM", zoom, reason if side else "")
 
 
-def _choose_the_tasks(settings: Settings, train: SplitStatistics) -> None:
-    if settings.is_auto("MODEL.MASK_ON") and train.has_masks:
+def _choose_the_tasks(settings: Settings, train: SplitStatistics, needs: Needs) -> None:
+    boxes_only = needs.keys_read is not None and "MODEL.MASK_ON" not in needs.keys_read
+    if settings.is_auto("MODEL.MASK_ON") and boxes_only:
+        settings.choose("MODEL.MASK_ON", False, "the model has no mask head")
+    elif settings.is_auto("MODEL.MASK_ON") and train.has_masks:
         settings.choose("MODEL.MASK_ON", True, "the data has masks")
     elif settings["MODEL.MASK_ON"] and not train.has_masks:
         settings.require("MODEL.MASK_ON", False, "the data has no masks")
+
+
+def _choose_the_phases(settings: Settings) -> None:
+    if settings.is_auto("INPUT.WARP_FEATURES"):
+        is_frozen = has_frozen_trunk(settings)
+        reason = "the trunk is frozen, so its features are cached" if is_frozen else ""
+        settings.choose("INPUT.WARP_FEATURES", is_frozen, reason)
+    if settings["SOLVER.TUNE.BLOCKS"] and not settings["INPUT.WARP_FEATURES"]:
+        raise UserError("SOLVER.TUNE.BLOCKS needs a frozen trunk, and INPUT.WARP_FEATURES")
+    if settings["INPUT.WARP_FEATURES"] and settings.is_free("SPEED.CUDA_GRAPHS"):
+        settings.choose("SPEED.CUDA_GRAPHS", False, "")  # They have not run with cached maps.
 
 
 def _choose_the_schedule(
@@ -203,13 +227,18 @@ def _choose_the_schedule(
         settings.choose("SOLVER.EPOCHS", float(_MAX_EPOCHS), reason)
         settings.choose("SOLVER.ITER_RANGE", [_MIN_STEPS, 0], reason)
 
+    fewest, most = settings["SOLVER.ITER_RANGE"]
+    if 0 < most < epoch and settings.is_free("SOLVER.ITER_RANGE") and not settings.is_continued:
+        settings.choose("SOLVER.ITER_RANGE", [fewest, epoch], "so that every image is seen")
+
     steps = Schedule(settings.config(), epoch).max_iter
     if settings.is_auto("SOLVER.CHECKPOINT_PERIOD"):
         period = min(max(steps // 10, 100), 5000)
         settings.choose("SOLVER.CHECKPOINT_PERIOD", period, f"the run has {steps:,} steps")
     if settings.is_auto("TEST.EVAL_PERIOD"):
-        # Scoring an image can cost as much as training on it, as test images are often larger.
+        # Scoring an image can cost as much as training on it, and on cached maps ten times that.
+        apart = 100 if cfg.INPUT.WARP_FEATURES else 4
         images = scored.images if scored else 0
-        times = max(min(steps // max(4 * images // batch, 200), 5), 1)
+        times = max(min(steps // max(apart * images // batch, 200), 5), 1)
         reason = f"{images:,} images are scored " + ("once" if times == 1 else f"{times} times")
         settings.choose("TEST.EVAL_PERIOD", math.ceil(steps / times), reason)

@@ -8,13 +8,14 @@ from typing import Any
 from detectron2.data import DatasetCatalog
 
 from ..checkpoint.run_folder import RunFolder
-from ..config import Settings, find_config
+from ..config import Settings, find_config, packaged_configs
 from ..config.loading import Origin, file_layers
 from ..config.settings import command_line, merge
 from ..config.validation import choose_device, validate
 from ..data import catalog
 from ..data.records import Split
 from ..utils.errors import UserError
+from .backbones import backbone_layer
 from .planning import output_folder, scaled_to_batch
 
 
@@ -25,6 +26,7 @@ class Request:
     device: str
     resume: bool = False
     eval_only: bool = False
+    names_config: bool = True  # False if the config is the default, for want of another
     # Datasets from DatasetCatalog, which other processes may not have registered.
     registered: dict[str, Split] = field(default_factory=dict)
 
@@ -40,15 +42,16 @@ class Request:
 
 
 def make_request(
-    config_file: str | Path,
+    config_file: str | Path | None = None,
     data: str | Path | None = None,
     opts: Sequence[Any] = (),
     resume: bool = False,
     eval_only: bool = False,
     batch_size: int | None = None,
     processes: int = 1,
+    backbone: str | None = None,
 ) -> Request:
-    file = find_config(config_file)
+    file = find_config(config_file or packaged_configs() / "default.yaml")
     layers, options = file_layers(file), command_line(opts)
     if data and "DATASETS.PATH" in options.values:
         raise UserError("--data and DATASETS.PATH both name the data; give one")
@@ -62,6 +65,8 @@ def make_request(
         # A run's own config means that run, wherever it is now.
         options.values.setdefault("OUTPUT_DIR", str(home.path))
     settings = merge([*layers, options])
+    if backbone:
+        settings = merge([*layers, backbone_layer(backbone, settings, options), options])
     if path := settings["DATASETS.PATH"]:
         if not Path(path).expanduser().exists():
             raise UserError(f"{path}: no such folder or file")
@@ -70,4 +75,5 @@ def make_request(
     folder = RunFolder(output_folder(settings, file))
     settings.choose("OUTPUT_DIR", str(folder.path), "named after the config and the data")
     settings = scaled_to_batch(settings, batch_size, processes)
-    return Request(settings, folder, choose_device(settings["MODEL.DEVICE"]), resume, eval_only)
+    device = choose_device(settings["MODEL.DEVICE"])
+    return Request(settings, folder, device, resume, eval_only, names_config=bool(config_file))

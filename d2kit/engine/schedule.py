@@ -5,11 +5,15 @@ import math
 from detectron2.config import CfgNode
 from detectron2.solver import WarmupParamScheduler
 from fvcore.common.param_scheduler import (
+    CompositeParamScheduler,
+    ConstantParamScheduler,
     CosineParamScheduler,
     LinearParamScheduler,
     MultiStepParamScheduler,
     ParamScheduler,
 )
+
+_SMOOTH = {"WarmupCosineLR": CosineParamScheduler, "WarmupLinearLR": LinearParamScheduler}
 
 
 class Schedule:
@@ -32,6 +36,17 @@ class Schedule:
         if self._alternation:
             self.max_iter += math.ceil(steps / self._alternation) * self._alternation
         self.mosaic_until = round(cfg.INPUT.MOSAIC_UNTIL * self.max_iter)
+        # The steps before this one take the pretrained part's maps from the feature cache.
+        self.cached_until = self.max_iter if cfg.INPUT.WARP_FEATURES else 0
+        if solver.TUNE.BLOCKS:
+            self.cached_until = round(solver.TUNE.FROM * self.cached_until)
+        self._tuning_warmup = min(solver.WARMUP_ITERS, (self.max_iter - self.cached_until) // 4)
+
+    def pretrained_factor(self, step: int) -> float:
+        """A further multiple for the pretrained part, which warms up as its own phase begins."""
+        if not self.cached_until:
+            return 1
+        return min(max(step - self.cached_until + 1, 0) / max(self._tuning_warmup, 1), 1)
 
     def lr_factor(self, step: int) -> float:
         """The multiple of SOLVER.BASE_LR at ``step``."""
@@ -43,10 +58,9 @@ class Schedule:
 
 def _decay(solver: CfgNode, steps: int) -> ParamScheduler:
     end = solver.BASE_LR_END / solver.BASE_LR
-    if solver.LR_SCHEDULER_NAME == "WarmupCosineLR":
-        return CosineParamScheduler(1, end)
-    if solver.LR_SCHEDULER_NAME == "WarmupLinearLR":
-        return LinearParamScheduler(1, end)
+    if solver.LR_SCHEDULER_NAME in _SMOOTH:
+        parts = [ConstantParamScheduler(1), _SMOOTH[solver.LR_SCHEDULER_NAME](1, end)]
+        return CompositeParamScheduler(parts, [solver.HOLD, 1 - solver.HOLD], ["rescaled"] * 2)
     # In a short run, several drops may fall on one step, or outside it.
     drops = [round(step * steps / solver.MAX_ITER) for step in solver.STEPS]
     milestones = sorted({drop for drop in drops if 0 < drop < steps})

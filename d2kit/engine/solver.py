@@ -1,19 +1,53 @@
 """The optimiser, gradient clipping and the moving average of the weights."""
 
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from detectron2.config import CfgNode
 from detectron2.solver.build import get_default_optimizer_params
+from timm.optim import Muon
 from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 
 from ..modeling.interface import PaddedModel
 
 
-def build_optimizer(cfg: CfgNode, model: PaddedModel) -> torch.optim.Optimizer:
-    """Detectron2's parameter groups, each with a "base_lr" for the schedule to multiply."""
+def build_optimizers(cfg: CfgNode, model: PaddedModel) -> list[torch.optim.Optimizer]:
+    """One, or with Muon two. Each group has a "base_lr" for the schedule to multiply."""
+    solver = cfg.SOLVER
+    hidden = set(model.hidden_weights()) if solver.OPTIMIZER == "Muon" else set()
+    groups = _groups(cfg, model, lambda parameter: parameter not in hidden)
+    common = {"lr": solver.BASE_LR, "weight_decay": solver.WEIGHT_DECAY}
+    if solver.OPTIMIZER == "AdamW":
+        return [torch.optim.AdamW(groups, betas=(solver.MOMENTUM, 0.999), fused=True, **common)]
+    if solver.OPTIMIZER == "Muon":
+        rest = torch.optim.AdamW(groups, betas=(solver.MOMENTUM, 0.99), fused=True, **common)
+        own = [group | {"use_muon": True} for group in _groups(cfg, model, hidden.__contains__)]
+        if not own:
+            return [rest]
+        options = {"nesterov": True, "ns_coefficients": "original", "momentum": solver.MOMENTUM}
+        return [rest, Muon(own, adjust_lr_fn="match_rms_adamw", **options, **common)]
+    optimizer = torch.optim.SGD(
+        groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, fused=True, **common
+    )
+    # The fused step needs all buffers or none, and training in phases starts with only some.
+    for parameter in (p for group in groups for p in group["params"]):
+        optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return [optimizer]
+
+
+def _groups(
+    cfg: CfgNode, model: PaddedModel, is_wanted: Callable[[nn.Parameter], bool]
+) -> list[dict[str, Any]]:
+    """Detectron2's parameter groups, each divided by its parameters' rates."""
     solver, part = cfg.SOLVER, model.pretrained_part()
-    pretrained = set(part.parameters()) if part is not None else set()
-    groups = []
+    pretrained = dict.fromkeys(part.parameters() if part else [], solver.BACKBONE_LR_FACTOR)
+    if solver.LAYER_DECAY != 1:
+        for parameter, depth in model.pretrained_depths().items():
+            pretrained[parameter] *= solver.LAYER_DECAY**depth
+    factors, groups = model.rate_factors() | pretrained, []
     for group in get_default_optimizer_params(
         model,
         base_lr=solver.BASE_LR,
@@ -21,20 +55,13 @@ def build_optimizer(cfg: CfgNode, model: PaddedModel) -> torch.optim.Optimizer:
         bias_lr_factor=solver.BIAS_LR_FACTOR,
         weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
     ):
-        for inside, factor in ((True, solver.BACKBONE_LR_FACTOR), (False, 1)):
-            if params := [p for p in group["params"] if (p in pretrained) == inside]:
-                base_lr = factor * group.get("lr", solver.BASE_LR)
-                groups.append({**group, "params": params, "base_lr": base_lr})
-    common = {"lr": solver.BASE_LR, "weight_decay": solver.WEIGHT_DECAY, "fused": True}
-    if solver.OPTIMIZER == "AdamW":
-        return torch.optim.AdamW(groups, betas=(solver.MOMENTUM, 0.999), **common)
-    optimizer = torch.optim.SGD(
-        groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, **common
-    )
-    # The fused step needs all buffers or none, and alternating training starts with only some.
-    for parameter in (p for group in groups for p in group["params"]):
-        optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-    return optimizer
+        by_rate = defaultdict(list)
+        for parameter in filter(is_wanted, group["params"]):
+            rate = factors.get(parameter, 1) * group.get("lr", solver.BASE_LR)
+            by_rate[rate, parameter in pretrained].append(parameter)
+        for (rate, is_pretrained), members in by_rate.items():
+            groups.append(group | {"params": members, "base_lr": rate, "pretrained": is_pretrained})
+    return groups
 
 
 def clip_gradients(settings: CfgNode, parameters: list[nn.Parameter]) -> None:

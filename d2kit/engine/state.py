@@ -11,8 +11,9 @@ from ..checkpoint.loading import load_weights
 from ..checkpoint.weights import Weights
 from ..modeling.building import build_model
 from ..modeling.speed.folding import fold_for_training
+from .frozen_trunk import check_frozen
 from .job import Job
-from .solver import MovingAverage, build_optimizer, clip_gradients
+from .solver import MovingAverage, build_optimizers, clip_gradients
 
 
 class TrainingState:
@@ -22,10 +23,21 @@ class TrainingState:
         self.model = build_model(cfg)
         if job.weights is not None:
             load_weights(self.model, job.weights, fine_tune=not job.resumed)
+        if cfg.INPUT.WARP_FEATURES or cfg.SOLVER.TUNE.BLOCKS:
+            check_frozen(self.model)
+        if cfg.SOLVER.TUNE.BLOCKS:  # Until the second phase they do not run, and so do not move.
+            for parameter, depth in self.model.pretrained_depths().items():
+                parameter.requires_grad_(depth < cfg.SOLVER.TUNE.BLOCKS)
         if cfg.SPEED.FAST:
             fold_for_training(self.model)
         self.network = self.model.to(cfg.MODEL.DEVICE).train().network
-        self.optimizer = build_optimizer(cfg, self.model)
+        self.optimizers = build_optimizers(cfg, self.model)
+        self._optimizer_of = {
+            parameter: optimizer
+            for optimizer in self.optimizers
+            for group in optimizer.param_groups
+            for parameter in group["params"]
+        }
         self._trained = {n: p for n, p in self.network.named_parameters() if p.requires_grad}
         decay = cfg.SOLVER.EMA_DECAY
         self.average = MovingAverage(self.network, decay) if decay else None
@@ -33,11 +45,17 @@ class TrainingState:
         if job.resumed and job.weights is not None:
             self._restore(job.weights)
 
-    def apply_gradients(self, lr_factor: float) -> None:
-        for group in self.optimizer.param_groups:
-            group["lr"] = lr_factor * group["base_lr"]
+    def clear_gradients(self, set_to_none: bool) -> None:
+        for optimizer in self.optimizers:
+            optimizer.zero_grad(set_to_none)
+
+    def apply_gradients(self, lr_factor: float, pretrained_factor: float) -> None:
         clip_gradients(self.plan.cfg.SOLVER.CLIP_GRADIENTS, list(self._trained.values()))
-        self.optimizer.step()
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                factor = lr_factor * pretrained_factor if group["pretrained"] else lr_factor
+                group["lr"] = factor * group["base_lr"]
+            optimizer.step()
         if self.average is not None:
             self.average.advance(self.steps_done)
         self.steps_done += 1
@@ -61,8 +79,11 @@ class TrainingState:
             "iteration": self.steps_done - 1,
         }
         if resumable:
-            known = self.optimizer.state
-            checkpoint["optimizer"] = {n: known[p] for n, p in self._trained.items() if p in known}
+            checkpoint["optimizer"] = {
+                name: known
+                for name, parameter in self._trained.items()
+                if (known := self._optimizer_of[parameter].state.get(parameter))
+            }
             if self.average is not None:
                 checkpoint["live_model"] = dict(self.network.state_dict())
         return checkpoint
@@ -72,9 +93,13 @@ class TrainingState:
         self.network.load_state_dict(weights.extras.get("live_model", weights.state))
         for name, state in weights.extras["optimizer"].items():
             parameter = self._trained[name]
-            # The fused step needs the parameter's own memory layout.
-            self.optimizer.state[parameter] = {
-                key: torch.empty_like(parameter).copy_(v) if v.dim() else v.to(parameter.device)
-                for key, v in state.items()
-            }
+            restored = {key: _beside(parameter, value) for key, value in state.items()}
+            self._optimizer_of[parameter].state[parameter] = restored
         self.steps_done = weights.extras["iteration"] + 1
+
+
+def _beside(parameter: Tensor, value: Any) -> Any:
+    """An optimiser's state on the parameter's device, and in its layout, as fused steps need."""
+    if not isinstance(value, Tensor):
+        return value
+    return torch.empty_like(parameter).copy_(value) if value.dim() else value.to(parameter.device)

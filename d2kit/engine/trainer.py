@@ -16,10 +16,11 @@ from ..data.loader import TrainBatches, prefetch
 from ..data.sampler import BatchPlan
 from ..modeling.speed.compiling import CompileDecision, compile_regions
 from ..modeling.speed.graphs import Graphed
-from ..modeling.speed.precision import autocast
+from ..modeling.speed.precision import autocast, can_train_in_bf16
 from ..ops.batch import Batch, with_recurring_slots
 from ..ops.dispatch import has_kernels
 from ..utils.errors import UserError
+from .frozen_trunk import FrozenTrunk
 from .job import Job
 from .losses import PendingLosses, diverged
 from .schedule import Schedule
@@ -52,17 +53,21 @@ class Trainer(TrainerBase):
                 "Some objects have no mask, and Detectron2's own ROI heads cannot skip them. "
                 "Use the standard heads with SPEED.FAST True, or set MODEL.MASK_ON False."
             )
+        self._frozen = None
+        if self.start_iter < self.schedule.cached_until:
+            self._frozen = FrozenTrunk(self.cfg, self.model, train)
         self._wrapped: Any = self.model
         if comm.get_world_size() > 1:
+            has_phases = self.model.has_phases or self.cfg.SOLVER.TUNE.BLOCKS > 0
             self._wrapped = nn.parallel.DistributedDataParallel(
-                self.model, broadcast_buffers=False, find_unused_parameters=self.model.has_phases
+                self.model, broadcast_buffers=False, find_unused_parameters=has_phases
             )
         self._static = self.model.fixed_shapes and has_kernels(self.device)
         graphs = self._static and self.cfg.SPEED.CUDA_GRAPHS and comm.get_world_size() == 1
         self._backward = Graphed(self._losses_and_gradients, self.device, graphs)
         self._compiling = CompileDecision(self.cfg.SPEED.COMPILE, may_gain=self._static)
         self._losses = PendingLosses()
-        self._phase = ""
+        self._phase: object = None
         self._step_done: Any = None
         # Each step fetches the next one's batches, so that a hook can save if they are unreadable.
         self.next_batches: list[Batch] = []
@@ -91,6 +96,9 @@ class Trainer(TrainerBase):
             EventStorage(self.start_iter) as self.storage,
             closing(prefetch(self.batches, items, self.cfg)) as self._loader,
         ):
+            if self._frozen is not None:
+                steps_left = self.schedule.cached_until - self.start_iter
+                self._frozen.prepare(steps_left * self.cfg.SOLVER.IMS_PER_BATCH)
             self._fetch()
             if self.data_fault:
                 raise UserError(self.data_fault)
@@ -113,7 +121,7 @@ class Trainer(TrainerBase):
         losses = {name: torch.stack([o[name] for o in outputs]).mean() for name in outputs[0]}
 
         factor = self.schedule.lr_factor(self.iter)
-        self.state.apply_gradients(factor)
+        self.state.apply_gradients(factor, self.schedule.pretrained_factor(self.iter))
         self._losses.add(self.iter, factor * self.cfg.SOLVER.BASE_LR, losses)
         self._stay_one_step_ahead()
         self._fetch()
@@ -122,6 +130,8 @@ class Trainer(TrainerBase):
         parts = self.cfg.SOLVER.ACCUMULATION if self.state.steps_done < self.max_iter else 0
         try:
             self.next_batches = [next(self._loader) for _ in range(parts)]
+            if self._frozen is not None and self.state.steps_done < self.schedule.cached_until:
+                self.next_batches = list(map(self._frozen.with_maps, self.next_batches))
         except UserError as error:
             self.next_batches, self.data_fault = [], str(error)
 
@@ -135,16 +145,15 @@ class Trainer(TrainerBase):
     def _clear_gradients(self) -> None:
         # A parameter that a phase does not train has no gradient, so neither decay nor momentum
         # moves it. Within a phase, gradients keep their memory, which graphs have recorded.
-        is_new_phase = self.model.phase != self._phase
-        self.state.optimizer.zero_grad(set_to_none=is_new_phase or not self._backward.enabled)
-        if is_new_phase:
-            self._phase = self.model.phase
+        phase = self.model.phase, self.iter < self.schedule.cached_until
+        self.state.clear_gradients(set_to_none=phase != self._phase or not self._backward.enabled)
+        if phase != self._phase:
+            self._phase = phase
             self._backward.reset()
 
     def _losses_and_gradients(self, batch: Batch) -> dict[str, Tensor]:
-        # oneDNN's bfloat16 gradient of a strided convolution is wrong on a map one cell wide.
-        too_narrow = self.device.type == "cpu" and batch["images"].shape[2] <= 64
-        with autocast(self.device, self.cfg.SOLVER.AMP.ENABLED and not too_narrow):
+        enabled = self.cfg.SOLVER.AMP.ENABLED and can_train_in_bf16(self.device, batch)
+        with autocast(self.device, enabled):
             losses = self._wrapped(batch)
         (sum(losses.values()) / self.cfg.SOLVER.ACCUMULATION).backward()
         return {name: loss.detach().float() for name, loss in losses.items()}
@@ -167,6 +176,6 @@ class Trainer(TrainerBase):
         if not torch.stack(
             [value.isfinite().all() for value in checkpoint["model"].values()]
         ).all():
-            lr = self.state.optimizer.param_groups[-1]["lr"]
+            lr = self.cfg.SOLVER.BASE_LR * self.schedule.lr_factor(checkpoint["iteration"])
             raise diverged("a weight is not finite", checkpoint["iteration"], lr)
         return checkpoint

@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from timm_d2 import TimmBackbone, traces_at_any_size
+
 from ..checkpoint.run_folder import RunFolder
 from ..data.folders import Folder
 from ..data.images import read_image, to_rgb
@@ -67,10 +69,18 @@ def export(run: Path, output: Path, image_inputs: Sequence[str] = ()) -> None:
 def _check_exportable(detector: Detector, run: Path) -> None:
     if not detector.model.fixed_shapes:
         raise UserError(
-            f"{run}: export takes DiagNet, and Faster and Mask R-CNN with the standard heads. "
-            "Use this model through `d2kit predict`."
+            f"{run}: export takes the default model, DiagNet, and Faster and Mask R-CNN with the "
+            "standard heads. Use this model through `d2kit predict`."
         )
-    if not detector.model.exports_any_size and not detector.preprocess.square:
+    if detector.preprocess.square:
+        return
+    trunk = detector.model.pretrained_part()
+    if isinstance(trunk, TimmBackbone) and not traces_at_any_size(trunk.name):
+        setting = "INPUT.TEST_SQUARE True" if detector.cfg.INPUT.WINDOW else "INPUT.LETTERBOX"
+        raise UserError(
+            f"{run}: {trunk.name} exports at one input size, so it must be trained with {setting}"
+        )
+    if not detector.model.exports_any_size:
         raise UserError(
             f"{run}: DiagNet exports at one input size, so it must be trained with INPUT.LETTERBOX"
         )

@@ -13,6 +13,7 @@ import onnx
 import onnxruntime
 import torch
 from detectron2.structures import Instances
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
 from ..ops.masks import paste
 from ..utils.errors import UserError
@@ -77,7 +78,7 @@ def _session(model: bytes) -> onnxruntime.InferenceSession:
     graph = onnx.load_from_string(model)
     graph.graph.output.append(onnx.ValueInfoProto(name=RESIZED))
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
+    options.log_severity_level = 4
     options.intra_op_num_threads = torch.get_num_threads()
     return onnxruntime.InferenceSession(
         graph.SerializeToString(), options, ["CPUExecutionProvider"]
@@ -104,7 +105,10 @@ def _run_both(
     session: onnxruntime.InferenceSession, detector: Detector, name: str, image: np.ndarray
 ) -> tuple[_Detections, _Detections]:
     """Check the file's resizing, and return what PyTorch and the file find in its pixels."""
-    *outputs, resized = session.run(None, {"image": image})
+    try:
+        *outputs, resized = session.run(None, {"image": image})
+    except (Fail, InvalidArgument, RuntimeException) as error:
+        raise ExportDiffers(name, f"it does not run ({str(error)[:200]})") from None
     (batch,) = detector.preprocess([image])
     wanted = batch["images"].numpy()
     if resized.shape != wanted.shape:

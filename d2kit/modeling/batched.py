@@ -1,6 +1,6 @@
-"""The models that compute on padded tensors: the batched R-CNN, and DiagNet."""
+"""The models that compute on padded tensors: the batched R-CNN, DiagNet and the default model."""
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from diagnet_d2 import FullyConnectedHead
 
@@ -57,3 +57,20 @@ class PaddedDiagNet(PaddedModel):
     @property
     def has_phases(self) -> bool:
         return self.network.epoch_iters is not None
+
+
+class PaddedFoundation(PaddedDiagNet):
+    exports_any_size = True
+
+    def class_layers(self) -> list[ClassLayer]:
+        return [ClassLayer(self.network.classifier.predictor, after=1)]
+
+    def mask_head(self) -> str:
+        return "mask_head."
+
+    def _not_hidden(self) -> list[nn.Module]:
+        return [*super()._not_hidden(), self.network.classifier]
+
+    def rate_factors(self) -> dict[nn.Parameter, float]:
+        """The classifier reads the trunk's own features, and soon overfits at the neck's rate."""
+        return dict.fromkeys(self.network.classifier.parameters(), 0.2)

@@ -15,7 +15,8 @@ from ..config.usage import is_the_models
 from ..rcnn import BatchedROIHeads, BatchedRPN, roi_heads, rpn
 from ..utils.errors import UserError
 from . import baselines  # noqa: F401  (registers FCOS)
-from .batched import BatchedRCNN, PaddedDiagNet
+from .batched import BatchedRCNN, PaddedDiagNet, PaddedFoundation
+from .foundation import FoundationDetector
 from .interface import PaddedModel
 from .stock import StockDense, StockModel, StockRCNN
 
@@ -49,6 +50,8 @@ def _build_network(cfg: CfgNode) -> nn.Module:
 
 
 def _interface(network: nn.Module) -> type[PaddedModel]:
+    if isinstance(network, FoundationDetector):
+        return PaddedFoundation
     if isinstance(network, DiagNet):
         return PaddedDiagNet
     if isinstance(network, DenseDetector):
@@ -65,7 +68,8 @@ def _interface(network: nn.Module) -> type[PaddedModel]:
 
 def keys_to_check(settings: Settings) -> frozenset[str] | None:
     """:func:`keys_read`, which takes a moment, if the user gave a key that is up to the model."""
-    asked = [key for key in settings.given if is_the_models(key) and settings.has_new_value(key)]
+    changed = [k for k in settings.given if settings.has_new_value(k) or settings.is_auto(k)]
+    asked = any(map(is_the_models, changed))
     return keys_read(settings.config()) if asked else None
 
 

@@ -8,9 +8,16 @@ from detectron2.config import CfgNode
 from detectron2.modeling import ResNet
 from torch import Tensor, nn
 
-from diagnet_d2 import TimmBackbone
+from apn_d2 import APN
+from diagnet_d2 import AnchorFreeHead
+from timm_d2 import TimmBackbone
 
 from ..ops.batch import Batch, holds_image
+
+# A batch's entries that begin so are the pretrained part's maps (N, H, W, C), given in its place.
+MAPS_PREFIX = "maps/"
+# Narrower matrices are not among the hidden weights.
+_MIN_HIDDEN_WIDTH = 32
 
 
 class ClassLayer(NamedTuple):
@@ -54,7 +61,20 @@ class PaddedModel(nn.Module, ABC):
         """
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        return self.losses(batch) if self.training else self.detect(batch)
+        work = self.losses if self.training else self.detect
+        maps = {
+            name.removeprefix(MAPS_PREFIX): value.permute(0, 3, 1, 2)
+            for name, value in batch.items()
+            if name.startswith(MAPS_PREFIX)
+        }
+        if not maps:
+            return work(batch)
+        part: Any = self.pretrained_part()
+        part.forward = lambda _: maps
+        try:
+            return work(batch)
+        finally:
+            del part.forward
 
     def class_layers(self) -> list[ClassLayer]:
         return []
@@ -66,6 +86,41 @@ class PaddedModel(nn.Module, ABC):
     def pretrained_part(self) -> nn.Module | None:
         """The network under the neck."""
         return next((m for m in self.modules() if isinstance(m, ResNet | TimmBackbone)), None)
+
+    def pretrained_depths(self) -> dict[nn.Parameter, int]:
+        """For each parameter of the pretrained part, how many blocks lie above its own."""
+        part: Any = self.pretrained_part()
+        if isinstance(part, TimmBackbone):
+            by_name = part.parameter_depths()
+            depths = {parameter: by_name[name] for name, parameter in part.named_parameters()}
+        else:
+            blocks = [part.stem, *(b for stage in part.stages for b in stage)] if part else []
+            depths = {p: depth for depth, block in enumerate(blocks) for p in block.parameters()}
+        return {parameter: max(depths.values()) - depth for parameter, depth in depths.items()}
+
+    def hidden_weights(self) -> list[nn.Parameter]:
+        """The weights that suit Muon: wide inner layers that start from random values."""
+        excluded = {layer for part in self._not_hidden() for layer in part.modules()}
+        return [
+            layer.weight  # type: ignore[misc]
+            for layer in self.modules()
+            if isinstance(layer, nn.Conv2d | nn.Linear)
+            and layer not in excluded
+            and min(layer.weight.flatten(1).shape) >= _MIN_HIDDEN_WIDTH
+        ]
+
+    def _not_hidden(self) -> list[nn.Module]:
+        parts = [self.pretrained_part(), *(x.layer for x in self.class_layers())]
+        for module in self.modules():
+            if isinstance(module, APN):  # These start at chosen values.
+                parts += [module.attention, module.fusion]
+            if isinstance(module, AnchorFreeHead):
+                parts += [branch[-1] for branch in module.box_branches]  # type: ignore[index]
+        return [part for part in parts if part is not None]
+
+    def rate_factors(self) -> dict[nn.Parameter, float]:
+        """Multiples of the learning rate, for the parameters that need their own."""
+        return {}
 
     @property
     def phase(self) -> str:
@@ -82,6 +137,10 @@ class PaddedModel(nn.Module, ABC):
 
     def normalized(self, batch: Batch) -> Tensor:
         """(N, 3, H, W), exactly zero in the padding."""
-        mean, std = self.network.pixel_mean.flatten(), self.network.pixel_std.flatten()
-        images = (self.pixels(batch).float() - mean) / std
-        return (images * holds_image(batch)[..., None]).permute(0, 3, 1, 2)
+        count, height, width, _ = batch["images"].shape
+        # A CPU is several times faster over whole rows than over three channels at a time.
+        mean, std = (
+            x.flatten().repeat(width) for x in (self.network.pixel_mean, self.network.pixel_std)
+        )
+        rows = (self.pixels(batch).flatten(2).float() - mean) / std * holds_image(batch, channels=3)
+        return rows.reshape(count, height, width, 3).permute(0, 3, 1, 2)

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 # "images" (N, H, W, 3) uint8 RGB, and "image_sizes" (N, 2), the height and width before padding.
 # A training batch also has "windows" (N, V, 4), the XYXY parts that are not padding, "gt_boxes"
 # (N, G, 4), "gt_classes" (N, G) with -1 in empty slots and, with masks, "gt_masks" (N, G, M, M).
+# Its "sources", "placements" and "bounds" are those of a ``Sample``, for warping cached maps.
 # A test batch has "output_sizes" (N, 2), of the images before they were resized.
 Batch = dict[str, Tensor]
 
@@ -29,11 +30,13 @@ def targets(batch: Batch) -> dict[str, Tensor]:
     return {name: value for name, value in batch.items() if name.startswith("gt_")}
 
 
-def holds_image(batch: Batch) -> Tensor:
-    """(N, H, W), false in the padding."""
+def holds_image(batch: Batch, channels: int = 1) -> Tensor:
+    """(N, H, W * channels), false in the padding."""
     sizes = batch["image_sizes"]
     whole = torch.cat([torch.zeros_like(sizes), sizes.flip(1)], 1)[:, None]
-    ys, xs = (torch.arange(batch["images"].shape[axis], device=sizes.device) for axis in (1, 2))
+    _, height, width, _ = batch["images"].shape
+    ys = torch.arange(height, device=sizes.device)
+    xs = torch.arange(width * channels, device=sizes.device) // channels
     shown = []
     for window in batch.get("windows", whole).unbind(1):
         rows = (ys >= window[:, 1:2]) & (ys < window[:, 3:4])

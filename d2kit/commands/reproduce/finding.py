@@ -20,6 +20,7 @@ from ...utils.logs import logging_to
 # These change how a run is carried out, and not which run it is.
 _INCIDENTAL = (
     "DATALOADER.CACHE_GB",
+    "DATALOADER.FEATURE_CACHE_GB",
     "DATALOADER.NUM_WORKERS",
     "MODEL.DEVICE",
     "OUTPUT_DIR",

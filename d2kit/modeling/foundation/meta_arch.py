@@ -4,6 +4,7 @@ Shapes: B images, G padded true boxes an image, A candidates, D detections, K cl
 of a mask.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from diagnet_d2 import AnchorFreeHead, DiagNet
+from diagnet_d2.selection import library_nms
 
 from .boxes import jitter, match, take
 from .classifier import BoxClassifier
@@ -25,10 +27,6 @@ _JITTER = 0.15
 # A box's score is a geometric mean of the last refiner's rating and the head's, with this share
 # for the refiner, times the probability of the class.
 _REFINER_SHARE = 0.7
-# Narrower matrices are not among the hidden weights.
-_MIN_HIDDEN_WIDTH = 32
-# The parts of APN that start at chosen values.
-_APN_MIXERS = ("attention", "fusion")
 
 
 class Candidates(NamedTuple):
@@ -75,6 +73,7 @@ class FoundationDetector(DiagNet):
             BoxRefiner(finest, min_iou=min(0.4 + 0.1 * i, 0.7)) for i in range(num_refiners)
         )
         self.classifier = BoxClassifier(backbone.trunk_shapes[backbone.deepest], num_classes)
+        self.mask_on = mask_on
         self.mask_head = MaskHead(finest, masks_per_image) if mask_on else None
 
     @classmethod
@@ -97,20 +96,6 @@ class FoundationDetector(DiagNet):
             "test_nms_thresh": head.NMS_THRESH_TEST,
             "max_detections_per_image": cfg.TEST.DETECTIONS_PER_IMAGE,
         }
-
-    def hidden_weights(self) -> list[nn.Parameter]:
-        """The weights that suit Muon: wide inner layers that start from random values."""
-        others: list[nn.Module] = [self.backbone.trunk, self.classifier]
-        others += [getattr(self.backbone.pyramid, name, nn.Identity()) for name in _APN_MIXERS]
-        others += [branch[-1] for branch in self.head.box_branches]  # type: ignore[index]
-        excluded = {layer for part in others for layer in part.modules()}
-        return [
-            layer.weight  # type: ignore[misc]
-            for layer in self.modules()
-            if isinstance(layer, nn.Conv2d | nn.Linear)
-            and layer not in excluded
-            and min(layer.weight.flatten(1).shape) >= _MIN_HIDDEN_WIDTH
-        ]
 
     def losses(
         self, images: Tensor, gt_boxes: Tensor, gt_classes: Tensor, gt_masks: Tensor | None = None
@@ -160,6 +145,16 @@ class FoundationDetector(DiagNet):
         quality = found ** (1 - _REFINER_SHARE) * logits.sigmoid() ** _REFINER_SHARE
         classes = self.classifier(features.semantic, boxes).softmax(2)[..., :-1]
         return Candidates(boxes, quality[..., None] * classes, features)
+
+    def detect(
+        self, images: Tensor, image_sizes: Tensor, nms: Callable[..., Tensor] = library_nms
+    ) -> dict[str, Tensor]:
+        """As DiagNet's, and with masks also "masks" (B, D, M, M): probabilities over each box."""
+        boxes, scores, features = self.propose(images)
+        found = self.select(boxes, scores, image_sizes, nms)
+        if self.mask_on:
+            found["masks"] = self.masks(images, features, found["boxes"])
+        return found
 
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
         boxes, scores, _ = self.propose(images)

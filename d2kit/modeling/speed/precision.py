@@ -2,6 +2,7 @@
 
 import torch
 
+from ...ops.batch import Batch
 from ...utils.compat import cpu_has_bf16
 
 
@@ -9,6 +10,12 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and cpu_has_bf16()
+
+
+def can_train_in_bf16(device: torch.device, batch: Batch) -> bool:
+    # oneDNN's bfloat16 gradient of a strided convolution is wrong on a map one cell wide.
+    too_narrow = device.type == "cpu" and batch["images"].shape[2] <= 64
+    return has_bf16(device) and not too_narrow
 
 
 def autocast(device: torch.device, enabled: bool) -> torch.autocast:

@@ -13,6 +13,7 @@ from helpers import (
     ALL_DETECTIONS,
     APN,
     BOX,
+    DEFAULT,
     DIAGNET,
     load,
     start,
@@ -111,7 +112,11 @@ sys.exit(main(sys.argv[3:]))
 
 @pytest.mark.parametrize(
     ("config", "opts"),
-    [(APN, {"SOLVER__ACCUMULATION": 2, "SOLVER__IMS_PER_BATCH": 4}), (DIAGNET, ALTERNATING)],
+    [
+        (APN, {"SOLVER__ACCUMULATION": 2, "SOLVER__IMS_PER_BATCH": 4}),
+        (DIAGNET, ALTERNATING),
+        (DEFAULT, {"SOLVER__TUNE__BLOCKS": 1, "SOLVER__TUNE__FROM": 0.5}),
+    ],
 )
 def test_two_processes_stay_in_step_and_score_every_image_once(config, opts):
     # Most batches leave a rank without objects.

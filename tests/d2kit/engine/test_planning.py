@@ -22,7 +22,7 @@ from d2kit.utils.errors import UserError
 
 def plan_of(config, *opts, scored_images=10):
     split, scored = (
-        SplitStatistics(np.full((images, 2), 100), np.full(50, 0.3), False, False)
+        SplitStatistics(np.full((images, 2), 100), np.full(50, 0.3), np.full(50, 30), False, False)
         for images in (2500, scored_images)
     )
     settings, data = load_settings(config, opts), Statistics(["cat"], [1], split, scored, 100)

@@ -3,31 +3,22 @@ import io
 import onnxruntime
 import pytest
 import torch
-from detectron2.config import get_cfg
 from detectron2.modeling import build_model
-from helpers import ROOT
 from torch import nn
 
-from apn_d2 import add_apn_config
-from d2kit.modeling.foundation import add_foundation_config
+from d2kit.config import load_config
 from d2kit.modeling.foundation.classifier import average_over
-from diagnet_d2 import add_diagnet_config
 from diagnet_d2.heads.assignment import box_iou
 
 THREE_LEVELS = ["MODEL.DIAGNET.HEAD.IN_FEATURES", ["p3", "p4", "p5"]]
 
 
 def build(*opts):
-    cfg = get_cfg()
-    add_apn_config(cfg)
-    add_diagnet_config(cfg)
-    add_foundation_config(cfg)
-    cfg.merge_from_file(ROOT / "configs/default.yaml")
-    cfg.merge_from_list(["MODEL.DEVICE", "cpu", "MODEL.TIMM.NAME", "test_vit"])
-    cfg.merge_from_list(["MODEL.FOUNDATION.CHANNELS", 32, "MODEL.FOUNDATION.MASKS_PER_IMAGE", 1])
-    cfg.merge_from_list(["MODEL.DIAGNET.NUM_CLASSES", 3, "MODEL.MASK_ON", True])
-    cfg.merge_from_list(["TEST.DETECTIONS_PER_IMAGE", 10, *opts])
-    return build_model(cfg)
+    small = ["MODEL.DEVICE", "cpu", "MODEL.TIMM.NAME", "test_vit", "MODEL.FOUNDATION.CHANNELS", 32]
+    small += ["MODEL.FOUNDATION.MASKS_PER_IMAGE", 1, "MODEL.DIAGNET.NUM_CLASSES", 3]
+    small += ["MODEL.MASK_ON", True, "TEST.DETECTIONS_PER_IMAGE", 10]
+    small += ["MODEL.DIAGNET.HEAD.IN_FEATURES", ["p4", "p5"]]
+    return build_model(load_config("default.yaml", [*small, *opts]))
 
 
 def batch():
@@ -114,15 +105,6 @@ def test_only_the_classifiers_predictor_depends_on_the_classes():
     three, five = build().state_dict(), build("MODEL.DIAGNET.NUM_CLASSES", 5).state_dict()
     changed = [key for key in three if three[key].shape != five[key].shape]
     assert changed == ["classifier.predictor.weight", "classifier.predictor.bias"]
-
-
-def test_hidden_weights_are_neither_pretrained_nor_outputs():
-    model = build("MODEL.TIMM.FROZEN", False)
-    hidden = set(model.hidden_weights())
-    names = [name for name, parameter in model.named_parameters() if parameter in hidden]
-    assert "backbone.down.conv.weight" in names
-    assert "head.box_branches.0.2.weight" not in names
-    assert not [name for name in names if "trunk" in name or "predictor" in name]
 
 
 def test_an_average_is_centred_on_its_box():

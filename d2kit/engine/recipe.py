@@ -1,0 +1,192 @@
+"""The plan's rules for the default model, from the training data and the device.
+
+docs/default.md gives them as a table. They apply to the keys that are ``auto``.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from timm_d2 import traces_at_any_size
+
+from ..checkpoint.weights import TIMM_SCHEME
+from ..config import SIZE_MULTIPLE, Settings
+from ..data.statistics import SplitStatistics
+
+_TRANSFORMER, _CONVOLUTIONAL = "vit_small_patch14_dinov2.lvd142m", "resnet18.a1_in1k"
+# Sizes of objects, as shares of the image's longer side.
+_LARGE, _MEDIUM, _TINY = 0.19, 0.15, 0.07
+_FEW_IMAGES = 600
+# Tiny objects are shown at about this many pixels across, in images of up to this side.
+_TINY_PIXELS, _LARGEST_SIDE = 40, 2048
+# What shapes the model, and so must stay as it is when a run is fine-tuned.
+_MODEL_KEYS = ("MODEL.TIMM.NAME", "MODEL.TIMM.FROZEN", "MODEL.FOUNDATION.", "MODEL.DIAGNET.HEAD.")
+
+
+def _choose(settings: Settings, reason: str, values: dict[str, Any]) -> None:
+    """The reason stands beside the first key. The table leaves out the rest, which follow it."""
+    for key, value in values.items():
+        if settings.is_auto(key):
+            settings.choose(key, value, reason)
+            reason = ""
+
+
+def _all_tiny(train: SplitStatistics) -> bool:
+    median, largest = np.quantile(train.object_sizes, [0.5, 0.9])
+    return bool(median < _TINY and largest < 2 * _TINY)
+
+
+def with_trunk(asked: Settings, train: SplitStatistics, trained_as: dict[str, Any]) -> Settings:
+    """The plan's first step. The rest needs the weights that this one chooses.
+
+    Args:
+        trained_as: the config of the run that is fine-tuned, if one is.
+    """
+    settings = asked.copy()
+    if trained_as.get("MODEL.META_ARCHITECTURE") == settings["MODEL.META_ARCHITECTURE"]:
+        has_open_model = settings.is_auto("MODEL.DIAGNET.HEAD.IN_FEATURES")
+        for key, value in trained_as.items():
+            if has_open_model and key.startswith(_MODEL_KEYS) and settings.is_free(key):
+                settings.choose(key, value, "as in the run that is fine-tuned")
+    if settings.is_auto("MODEL.TIMM.NAME"):
+        weights = settings["MODEL.WEIGHTS"]
+        if weights.startswith(TIMM_SCHEME):
+            name, reason = weights.removeprefix(TIMM_SCHEME), "the network of MODEL.WEIGHTS"
+        elif _all_tiny(train):
+            name, reason = _CONVOLUTIONAL, "all objects are tiny, which needs fine strides"
+        else:
+            name, reason = _TRANSFORMER, "its features serve without tuning"
+        _choose(settings, reason, {"MODEL.TIMM.NAME": name.partition(".")[0]})
+        _choose(settings, "", {"MODEL.WEIGHTS": TIMM_SCHEME + name})
+        if name == _CONVOLUTIONAL and _all_tiny(train):
+            maps = ["res2", "res3", "res4"]
+            _choose(
+                settings, "", {"MODEL.TIMM.FROZEN": False, "MODEL.FOUNDATION.TRUNK_FEATURES": maps}
+            )
+        elif name == _TRANSFORMER and np.median(train.object_sizes) < _LARGE:
+            maps = ["block6", "block9", "block12"]
+            _choose(settings, "", {"MODEL.FOUNDATION.TRUNK_FEATURES": maps})
+    frozen = settings["MODEL.WEIGHTS"] != "" or settings["MODEL.TIMM.PRETRAINED"]
+    _choose(settings, "", {"MODEL.TIMM.FROZEN": frozen, "MODEL.FOUNDATION.TRUNK_FEATURES": []})
+    _choose(settings, "", {"MODEL.WEIGHTS": TIMM_SCHEME + settings["MODEL.TIMM.NAME"]})
+    return settings
+
+
+def has_frozen_trunk(settings: Settings) -> bool:
+    last_stage = max(int(name[-1]) for name in settings["MODEL.RESNETS.OUT_FEATURES"])
+    return settings["MODEL.TIMM.FROZEN"] or settings["MODEL.BACKBONE.FREEZE_AT"] >= last_stage
+
+
+def choose_recipe(settings: Settings, train: SplitStatistics, device: str, processes: int) -> None:
+    if _all_tiny(train):
+        _choose_view_of_tiny_objects(settings, train)
+    else:
+        _choose_view(settings, train, device)
+    if settings.is_auto("INPUT.TEST_SQUARE"):
+        square = not traces_at_any_size(settings["MODEL.TIMM.NAME"])
+        reason = "this network exports at one size only" if square else ""
+        _choose(settings, reason, {"INPUT.TEST_SQUARE": square})
+    _choose_widths(settings, train)
+    _choose_augmentation(settings, train)
+    _choose_length(settings, train, device, processes)
+
+
+def _side(pixels: float) -> int:
+    return max(round(pixels / SIZE_MULTIPLE), 1) * SIZE_MULTIPLE
+
+
+def _choose_view(settings: Settings, train: SplitStatistics, device: str) -> None:
+    size = float(np.median(train.object_sizes))
+    side = 384 if size >= _LARGE else 448 if size >= _MEDIUM else 512
+    reason = f"the median object spans {size:.0%} of its image"
+    if device == "cpu" and train.images > 3 * _FEW_IMAGES and side > 384:
+        side, reason = 384, f"{reason}, and a CPU must run the trunk on {train.images:,}"
+    _choose(settings, reason, {"INPUT.LETTERBOX": side, "INPUT.MAX_ZOOM": 0.0})
+    # The windows leave out most of the padding, and some of the image.
+    height, width = np.median(train.image_sizes / train.image_sizes.max(1, keepdims=True), axis=0)
+    shares = [0.83, 0.91] if size >= _LARGE else [320 / side] * 2
+    _choose(settings, "", {"INPUT.WINDOW": shares[::-1] if height > width else shares})
+
+
+def _choose_view_of_tiny_objects(settings: Settings, train: SplitStatistics) -> None:
+    """Microscopes give one scale at any size of image; cameras give one scene at any resolution."""
+    shares, pixels = train.object_sizes, train.object_pixels
+    if np.log(pixels).std() < np.log(shares).std() + 0.15:
+        zoom = round(_TINY_PIXELS / float(np.median(pixels)), 2)
+        side = _side(min(zoom * train.image_sizes.max(), _LARGEST_SIDE))
+        reason = f"objects are about {np.median(pixels):.0f} px, whatever the image's size"
+        _choose(settings, reason, {"INPUT.MAX_ZOOM": zoom})
+    else:
+        side = _side(min(_TINY_PIXELS / np.median(shares), _LARGEST_SIDE))
+        _choose(settings, "", {"INPUT.MAX_ZOOM": 0.0})
+    reason = f"the median object spans {np.median(shares):.1%} of its image"
+    _choose(settings, reason, {"INPUT.LETTERBOX": side})
+    share = min(256 / max(settings["INPUT.LETTERBOX"], 1), 1.0)
+    _choose(settings, "", {"INPUT.WINDOW": [share, share]})
+
+
+def _spread(sizes: np.ndarray) -> float:
+    """The log of the ratio between the quartiles."""
+    lower, upper = np.quantile(sizes, [0.25, 0.75])
+    return math.log(upper / lower)
+
+
+def _choose_widths(settings: Settings, train: SplitStatistics) -> None:
+    are_large = np.median(train.object_sizes) >= _LARGE
+    levels = ["p4", "p5"] if are_large else ["p3", "p4", "p5"]
+    reason = "most objects are large" if are_large else "small objects need stride 8"
+    _choose(settings, reason, {"MODEL.DIAGNET.HEAD.IN_FEATURES": levels})
+    channels = 128 if are_large and train.images > _FEW_IMAGES else 96
+    per_image = len(train.object_sizes) / train.images
+    boxes = 32 if per_image < 10 else 48 if per_image < 30 else 64
+    widths = {"MODEL.FOUNDATION.CHANNELS": channels, "MODEL.FOUNDATION.BOXES_PER_IMAGE": boxes}
+    widths["MODEL.FOUNDATION.MASKS_PER_IMAGE"] = 6 if per_image < 30 else 12
+    _choose(settings, "", widths)
+
+
+def _choose_augmentation(settings: Settings, train: SplitStatistics) -> None:
+    if _spread(train.object_sizes) < 0.4:
+        values, reason = {"INPUT.SCALE": 0.2, "INPUT.MOSAIC": 0.0}, "objects are all of a size"
+    elif _all_tiny(train):
+        values, reason = {"INPUT.SCALE": 0.35, "INPUT.MOSAIC": 0.0}, ""
+    else:
+        values, reason = {"INPUT.MOSAIC": 0.5, "INPUT.SCALE": 0.35}, "objects vary in size"
+    _choose(settings, reason, values)
+
+
+def _choose_length(settings: Settings, train: SplitStatistics, device: str, processes: int) -> None:
+    """On a CPU, a few thousand images take ten minutes of two cores, and fewer take less."""
+    are_large = np.median(train.object_sizes) >= _LARGE
+    blocks, tune_from, trunk_rate = 0, 0.0, 0.1
+    if not has_frozen_trunk(settings):
+        batch, samples, reason = 4, 8000, "the whole trunk is trained"
+    elif train.images > _FEW_IMAGES:
+        batch, samples = 12, min(40 * train.images, 27_000 if are_large else 15_000)
+        reason = "with this many images, a CPU's time is better spent on cached features"
+    elif are_large:
+        batch, samples, blocks, tune_from, trunk_rate = 8, 8000, 4, 0.85, 0.025
+        reason = "few images gain from true features of augmented pixels"
+    else:
+        batch, samples, blocks, tune_from, trunk_rate = 4, 4000, 8, 0.6, 0.03
+        reason = "small objects gain from a tuned trunk"
+    if device != "cpu":
+        samples *= 3
+        if has_frozen_trunk(settings) and not blocks:
+            blocks, tune_from, trunk_rate, reason = 8, 0.7, 0.015, "a GPU has time for it"
+    samples = max(round(samples * min(math.sqrt(train.images / 50), 1)), 4 * train.images)
+
+    parts = processes * settings["SOLVER.ACCUMULATION"]
+    batch = math.ceil(batch / parts) * parts
+    _choose(settings, f"{train.images:,} images", {"SOLVER.IMS_PER_BATCH": batch})
+    steps = math.ceil(samples / settings["SOLVER.IMS_PER_BATCH"])
+    by_steps = "" if settings["SOLVER.EPOCHS"] else f"{samples / train.images:.0f} epochs"
+    _choose(settings, by_steps, {"SOLVER.MAX_ITER": steps})
+    if settings["INPUT.WARP_FEATURES"] is False:
+        blocks = 0  # There is no first phase to follow.
+    _choose(settings, reason, {"SOLVER.TUNE.BLOCKS": blocks})
+    if settings["SOLVER.TUNE.BLOCKS"] and not blocks:  # The user asks for a second phase.
+        tune_from, trunk_rate = 0.85, 0.025
+    decay = 0.8 if settings["SOLVER.TUNE.BLOCKS"] else 1.0
+    rates = {"SOLVER.BACKBONE_LR_FACTOR": trunk_rate, "SOLVER.LAYER_DECAY": decay}
+    _choose(settings, "", {"SOLVER.TUNE.FROM": tune_from, **rates})
