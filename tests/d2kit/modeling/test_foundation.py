@@ -17,7 +17,7 @@ def build(*opts):
     small = ["MODEL.DEVICE", "cpu", "MODEL.TIMM.NAME", "test_vit", "MODEL.FOUNDATION.CHANNELS", 32]
     small += ["MODEL.FOUNDATION.MASKS_PER_IMAGE", 1, "MODEL.DIAGNET.NUM_CLASSES", 3]
     small += ["MODEL.MASK_ON", True, "TEST.DETECTIONS_PER_IMAGE", 10]
-    small += ["MODEL.DIAGNET.HEAD.IN_FEATURES", ["p4", "p5"]]
+    small += ["MODEL.DIAGNET.HEAD.IN_FEATURES", ["p4", "p5"], "MODEL.TIMM.FROZEN", True]
     return build_model(load_config("default.yaml", [*small, *opts]))
 
 
