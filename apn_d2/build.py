@@ -3,9 +3,9 @@
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, build_resnet_backbone
-from detectron2.modeling.backbone.fpn import LastLevelMaxPool, LastLevelP6P7
+from detectron2.modeling.backbone.fpn import LastLevelMaxPool
 
-from timm_d2 import build_timm_stages
+from timm_d2.build import build_timm_stages, retinanet_top_block
 
 from .apn import APN
 
@@ -20,8 +20,7 @@ def build_resnet_apn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> APN:
 def build_retinanet_resnet_apn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> APN:
     """ResNet or ResNeXt under APN, with RetinaNet's P6 and P7 computed from res5."""
     bottom_up = build_resnet_backbone(cfg, input_shape)
-    channels = bottom_up.output_shape()["res5"].channels
-    return APN(cfg, bottom_up, LastLevelP6P7(channels, cfg.MODEL.FPN.OUT_CHANNELS))
+    return APN(cfg, bottom_up, retinanet_top_block(cfg, bottom_up))
 
 
 @BACKBONE_REGISTRY.register()
@@ -35,5 +34,4 @@ def build_timm_apn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> APN:
 def build_retinanet_timm_apn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> APN:
     """A timm network under APN, with RetinaNet's P6 and P7 computed from res5."""
     bottom_up = build_timm_stages(cfg, input_shape, cfg.MODEL.FPN.IN_FEATURES)
-    channels = bottom_up.output_shape()["res5"].channels
-    return APN(cfg, bottom_up, LastLevelP6P7(channels, cfg.MODEL.FPN.OUT_CHANNELS))
+    return APN(cfg, bottom_up, retinanet_top_block(cfg, bottom_up))

@@ -1,5 +1,6 @@
 """Small datasets in every format, and short runs."""
 
+import io
 import json
 import subprocess
 import sys
@@ -9,6 +10,8 @@ from xml.sax.saxutils import escape
 
 import cv2
 import numpy as np
+import onnxruntime
+import torch
 from PIL import Image
 
 from d2kit.cli import main
@@ -200,3 +203,17 @@ def write_wad(root, videos=4, frames=2, size=(96, 128)):
     for number in range(2):
         Image.fromarray(scene(rng, *size)[0]).save(root / "test" / f"{number + 10:032x}.jpg")
     return root
+
+
+def exported_at_any_size(module):
+    """An ONNX Runtime session of a module on images (1, 3, H, W), traced at 64 x 64."""
+    torch.onnx.export(
+        module,
+        (torch.randn(1, 3, 64, 64),),
+        file := io.BytesIO(),
+        input_names=["images"],
+        dynamic_axes={"images": {2: "height", 3: "width"}},
+        opset_version=18,
+        dynamo=False,
+    )
+    return onnxruntime.InferenceSession(file.getvalue())

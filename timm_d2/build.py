@@ -37,8 +37,12 @@ def build_timm_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
 def build_retinanet_timm_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
     """A timm network under FPN, with RetinaNet's P6 and P7 computed from res5."""
     bottom_up = build_timm_stages(cfg, input_shape, cfg.MODEL.FPN.IN_FEATURES)
-    channels = bottom_up.output_shape()["res5"].channels
-    return _fpn(cfg, bottom_up, LastLevelP6P7(channels, cfg.MODEL.FPN.OUT_CHANNELS))
+    return _fpn(cfg, bottom_up, retinanet_top_block(cfg, bottom_up))
+
+
+def retinanet_top_block(cfg: CfgNode, bottom_up: Backbone) -> LastLevelP6P7:
+    """P6 and P7, computed from res5."""
+    return LastLevelP6P7(bottom_up.output_shape()["res5"].channels, cfg.MODEL.FPN.OUT_CHANNELS)
 
 
 def _fpn(cfg: CfgNode, bottom_up: Backbone, top_block: nn.Module) -> FPN:

@@ -9,7 +9,7 @@ import logging
 import math
 import os
 import shutil
-import uuid
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,8 +21,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..ops.batch import Batch
-from ..utils.errors import UserError
-from ..utils.files import cache_dir
+from ..utils.files import cache_dir, read_bytes, temporary_beside
 from .images import read_image
 from .records import Split
 from .views import Preprocessor
@@ -102,10 +101,7 @@ class FeatureCache:
 
     def _file(self, index: int) -> Path:
         if index not in self._names:
-            try:
-                content = Path(self.split.files[index]).read_bytes()
-            except OSError as error:
-                raise UserError(f"{error.filename}: cannot be read ({error.strerror})") from None
+            content = read_bytes(Path(self.split.files[index]), limit=sys.maxsize)
             self._names[index] = hashlib.sha256(content).hexdigest()[:32]
         return self.folder / self._names[index]
 
@@ -123,14 +119,13 @@ class FeatureCache:
 
     def _write(self, index: int, maps: Maps) -> None:
         data = torch.cat([maps[name].flatten() for name in self.shapes]).cpu().view(torch.uint8)
-        partial = self.folder / uuid.uuid4().hex
         try:
-            data.numpy().tofile(partial)
-            partial.replace(self._file(index))
+            with temporary_beside(self._file(index)) as partial:
+                data.numpy().tofile(partial)
+                partial.replace(self._file(index))
         except OSError as error:
             logger.warning(f"{self.folder}: the feature cache stops growing ({error}).")
             self.capacity = index
-            partial.unlink(missing_ok=True)
 
     def _stored_files(self) -> dict[Path, os.stat_result]:
         stats = {}

@@ -96,7 +96,8 @@ class PaddedModel(nn.Module, ABC):
         else:
             blocks = [part.stem, *(b for stage in part.stages for b in stage)] if part else []
             depths = {p: depth for depth, block in enumerate(blocks) for p in block.parameters()}
-        return {parameter: max(depths.values()) - depth for parameter, depth in depths.items()}
+        deepest = max(depths.values(), default=0)
+        return {parameter: deepest - depth for parameter, depth in depths.items()}
 
     def hidden_weights(self) -> list[nn.Parameter]:
         """The weights that suit Muon: wide inner layers that start from random values."""

@@ -1,9 +1,7 @@
-import io
-
-import onnxruntime
 import pytest
 import timm
 import torch
+from helpers import exported_at_any_size
 from torch.nn import functional as F
 
 from timm_d2 import TimmBackbone, available_maps
@@ -107,16 +105,8 @@ def test_only_the_last_blocks_are_tuned():
 
 def test_a_vit_exports_with_a_free_size():
     backbone = TimmBackbone(name=DINO, out_features=["block1"]).eval()
-    torch.onnx.export(
-        backbone,
-        (torch.randn(1, 3, 64, 64),),
-        file := io.BytesIO(),
-        input_names=["images"],
-        dynamic_axes={"images": {2: "height", 3: "width"}},
-        opset_version=18,
-        dynamo=False,
-    )
+    session = exported_at_any_size(backbone)
     images = torch.randn(1, 3, 96, 160)
-    (found,) = onnxruntime.InferenceSession(file.getvalue()).run(None, {"images": images.numpy()})
+    (found,) = session.run(None, {"images": images.numpy()})
     expected = backbone(images)["block1"]
     torch.testing.assert_close(torch.from_numpy(found), expected, atol=1e-3, rtol=1e-3)

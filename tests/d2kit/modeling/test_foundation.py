@@ -1,9 +1,7 @@
-import io
-
-import onnxruntime
 import pytest
 import torch
 from detectron2.modeling import build_model
+from helpers import exported_at_any_size
 from torch import nn
 
 from d2kit.config import load_config
@@ -144,16 +142,7 @@ def test_it_exports_with_a_free_size():
         if "predictor" in name or name.startswith("head.cls"):
             nn.init.normal_(parameter, std=0.1)
     whole = Whole(model).eval()
-    torch.onnx.export(
-        whole,
-        (torch.randn(1, 3, 64, 64),),
-        file := io.BytesIO(),
-        input_names=["images"],
-        dynamic_axes={"images": {2: "height", 3: "width"}},
-        opset_version=18,
-        dynamo=False,
-    )
-    session = onnxruntime.InferenceSession(file.getvalue())
+    session = exported_at_any_size(whole)
     for size in [(96, 160), (32, 32)]:
         images = torch.randn(1, 3, *size)
         found = session.run(None, {"images": images.numpy()})
