@@ -123,6 +123,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--explain", action="store_true", help="also draw DiagNet's maps and APN's stage weights")
     add("--device", default="auto", help="auto, cpu or cuda")
     add("--fp32", action="store_true", help="never use bfloat16")
+    add(
+        "--set",
+        nargs=2,
+        action="extend",
+        default=[],
+        metavar=("KEY", "VALUE"),
+        help="override the run's config; may repeat",
+    )
 
     add = command("export", "Write a trained model as ONNX, and check it against PyTorch.")
     add("run_dir", type=Path, help="a run folder, or one of its checkpoints")

@@ -57,6 +57,8 @@ AUTO_KEYS = (
 def add_d2kit_config(cfg: CfgNode) -> None:
     # A dataset's folder, COCO JSON or data.yaml. It takes the place of DATASETS.TRAIN and TEST.
     cfg.DATASETS.PATH = ""
+    # Further datasets, whose splits join those of DATASETS.PATH.
+    cfg.DATASETS.MORE_PATHS = []
     # The splits of DATASETS.PATH that are scored, or predicted if they have no labels.
     cfg.DATASETS.TEST_SPLITS = ["val"]
     # Filled in from the data.

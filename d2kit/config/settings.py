@@ -152,7 +152,9 @@ def _outdated_by(values: dict[str, Any], has_own_sizes: bool) -> list[str]:
     if "SOLVER.MAX_ITER" in values or "SOLVER.EPOCHS" in values:
         outdated += ["SOLVER.EPOCHS", "SOLVER.ITER_RANGE"]
     if "DATASETS.TRAIN" in values or "DATASETS.TEST" in values:
-        outdated.append("DATASETS.PATH")
+        outdated += ["DATASETS.PATH", "DATASETS.MORE_PATHS"]
+    if "DATASETS.PATH" in values:
+        outdated.append("DATASETS.MORE_PATHS")
     # Detectron2's own sizes replace a letterbox, if there are such sizes to train at.
     letterbox = str(values.get("INPUT.LETTERBOX", 0))
     if letterbox == "0" and (

@@ -22,7 +22,7 @@ from .planning import Machine, Needs, make_plan
 from .recipe import with_trunk
 from .request import Request
 
-_DATA_KEYS = ("DATASETS.PATH", "DATASETS.TRAIN", "DATASETS.TEST")
+_DATA_KEYS = ("DATASETS.PATH", "DATASETS.MORE_PATHS", "DATASETS.TRAIN", "DATASETS.TEST")
 
 logger = logging.getLogger(__name__)
 
@@ -187,12 +187,15 @@ def _folder_for_scores(job: Job) -> RunFolder:
     if stored and is_final and not tested_as and not folder.foreign_files():
         named_alike = not changes.keys() & {
             "DATASETS.PATH",
+            "DATASETS.MORE_PATHS",
             "DATASETS.TEST",
             "DATASETS.TEST_SPLITS",
         }
         if named_alike or stored.data.get("test") == job.plan.data["test"]:
             return folder
     words = [Path(cfg.DATASETS.PATH).stem, *job.data.tests, "" if is_final else source.stem]
-    identity = repr([cfg.DATASETS.PATH, list(job.data.tests), str(source), tested_as])
+    identity = repr(
+        [cfg.DATASETS.PATH, *cfg.DATASETS.MORE_PATHS, list(job.data.tests), str(source), tested_as]
+    )
     words.append(hashlib.sha256(identity.encode()).hexdigest()[:6])
     return folder.beside("-".join(filter(None, words)).replace("/", "_"))
