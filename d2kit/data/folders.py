@@ -9,11 +9,11 @@ from pathlib import Path
 from ..utils.errors import UserError
 from ..utils.files import valid_text
 from .cleaning import clean
-from .formats import coco, voc, wad, yolo
+from .formats import coco, masks, voc, wad, yolo
 from .formats.layout import Readers
 from .records import Problem, Split, unify
 
-_FORMATS = {"WAD": wad, "COCO": coco, "YOLO": yolo, "VOC": voc}
+_FORMATS = {"WAD": wad, "COCO": coco, "YOLO": yolo, "VOC": voc, "masks": masks}
 _VAL_SHARE = 0.2
 
 
@@ -29,11 +29,11 @@ class Folder:
     def _find(self) -> tuple[str, Readers]:
         # A bare classes.txt is also left beside VOC files by labelling tools.
         last = ["YOLO", "VOC"] if any(self.path.glob("*.y*ml")) else ["VOC", "YOLO"]
-        for name in ["WAD", "COCO", *last]:
+        for name in ["WAD", "COCO", *last, "masks"]:
             if readers := _FORMATS[name].find(self.path):
                 return name, readers
         raise UserError(
-            f"{self.path}: found no COCO JSON, VOC XML, YOLO data.yaml or WAD folders. "
+            f"{self.path}: found no COCO JSON, VOC XML, YOLO data.yaml, masks or WAD folders. "
             "datasets/README.md shows the layouts."
         )
 

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from ..cleaning import RawSplit
 
@@ -23,7 +23,7 @@ _SPLIT_WORDS = {
 }
 
 
-def split_of(relative: Path) -> str | None:
+def split_of(relative: PurePath) -> str | None:
     """The split that a path names, as in ``valid/x.json`` or ``instances_val2017.json``."""
     for part in reversed(relative.parts):
         for word in re.findall("[a-z]+", part.lower()):
@@ -62,3 +62,20 @@ class ImageFinder:
                 if found := self._listing(parent).get(fold(name)):
                     return os.path.join(parent, found)
         return os.path.join(self.folders[0], recorded)
+
+
+def stem_of(file: str) -> str:
+    name = file.rpartition(os.sep)[2]
+    return name.rpartition(".")[0] or name
+
+
+def nearest_file(root: str, file: str, candidates: list[str]) -> str | None:
+    """The candidate whose folders are most like ``file``'s. One in another split is not it."""
+
+    def folders(path: str) -> PurePath:
+        return PurePath(path[len(root) + 1 :]).parent
+
+    own = folders(file)
+    split = split_of(own)
+    allowed = [c for c in candidates if not split or split_of(folders(c)) in (split, None)]
+    return max(allowed, key=lambda c: len({*own.parts} & {*folders(c).parts}), default=None)

@@ -95,7 +95,7 @@ def test_the_index_is_reused_and_notices_changes(monkeypatch):
     root = write_wad("wad")
     before = Folder(root).read(["val"])["val"]
     with monkeypatch.context() as patch:
-        patch.setattr(wad_index, "ProcessPoolExecutor", None)
+        patch.setattr(wad_index, "_index_frame", None)
         assert np.array_equal(Folder(root).read(["val"])["val"].boxes, before.boxes)
 
     label = label_of(before.files[0])
