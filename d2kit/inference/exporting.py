@@ -15,7 +15,7 @@ from timm_d2 import TimmBackbone, traces_at_any_size
 
 from ..checkpoint.run_folder import RunFolder
 from ..data.folders import Folder
-from ..data.images import read_image, to_rgb
+from ..data.images import read_image
 from ..data.synthetic import scene
 from ..utils.errors import UserError
 from ..utils.files import atomic_write, check_replaceable
@@ -102,7 +102,9 @@ def _own_images(run: RunFolder, data: str) -> list[NamedImage]:
         return images
     if worst := run.analysis().get("worst", [])[:_IMAGES]:
         files = [io.BytesIO(base64.b64decode(entry["prediction"])) for entry in worst]
-        return [("a picture of the report", to_rgb(Image.open(file))) for file in files]
+        return [
+            ("a picture of the report", np.array(Image.open(file).convert("RGB"))) for file in files
+        ]
     rng = np.random.default_rng(0)
     return [("a generated image", scene(rng, 480, 640)[0]) for _ in range(_IMAGES)]
 

@@ -19,7 +19,9 @@ from ..checkpoint.weights import Weights, read_weights
 from ..config.settings import command_line, continuing, merge
 from ..config.usage import refuse_unused
 from ..config.validation import choose_device, validate
-from ..data.images import MAX_PIXELS, TOO_LARGE, read_image, to_rgb, usable_cores
+from ..data.decoding import samples_of
+from ..data.images import MAX_PIXELS, TOO_LARGE, read_image, usable_cores
+from ..data.levels import Levels
 from ..data.loader import suitable_workers
 from ..modeling.building import keys_to_check
 from ..ops.masks import paste
@@ -144,7 +146,7 @@ def _rgb(image: Any) -> np.ndarray:
     if isinstance(image, str | Path):
         return read_image(image)
     if isinstance(image, Image.Image):
-        return to_rgb(image)
+        return Levels().convert(samples_of(image), "The image")
     array = image.numpy(force=True) if isinstance(image, Tensor) else np.asarray(image)
     grey_or_colour = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))
     if array.dtype != np.uint8 or not grey_or_colour or not array.size:
