@@ -23,7 +23,6 @@ INPUT:
   FORMAT: RGB
   LETTERBOX: auto
   WINDOW: auto
-  MAX_ZOOM: auto
   TEST_SQUARE: auto
   MOSAIC: auto
   MOSAIC_UNTIL: 0.85

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms
 
-# The best-scoring (box, class) pairs of an image that enter NMS, or 8 a detection if that is more.
-NMS_CANDIDATES = 4096
+
+def nms_candidates(limit: int) -> int:
+    """How many of an image's best (box, class) pairs enter NMS. An object may take twenty."""
+    return max(4096, 12 * limit)
 
 
 def take(values: Tensor, index: Tensor) -> Tensor:
@@ -57,7 +59,7 @@ def select_detections(
         "boxes" (N, D, 4), "scores" (N, D) falling, with -1 in empty slots, "classes" (N, D).
     """
     per_box, classes = int(scores.shape[1]), int(scores.shape[2])
-    candidates = min(max(NMS_CANDIDATES, 8 * limit), per_box * classes)
+    candidates = min(nms_candidates(limit), per_box * classes)
     scores, index = torch.where(scores > score_thresh, scores, -1).flatten(1).topk(candidates)
     rows, labels = index // classes, index % classes
     boxes = take(boxes, index if int(boxes.shape[1]) > per_box else rows)

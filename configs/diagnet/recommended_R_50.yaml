@@ -12,7 +12,6 @@ MODEL:
     FUSE: false
     # GAIN and CLS_WEIGHT keep their defaults: higher ones are unmeasured with ResNet-50.
     HEAD: {CLS_DIM: 128, NMS_THRESH_TEST: 0.6}
-INPUT: {TEST_ZOOM: auto}
 SOLVER:
   IMS_PER_BATCH: 32
   BASE_LR: 0.001

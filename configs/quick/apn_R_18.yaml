@@ -22,7 +22,6 @@ DATASETS:
 INPUT:
   # In similar time, 320 px mosaics give 25.9 AP on VOC; 384 px, 22.9; no letterbox, 21.2 at most.
   LETTERBOX: 320
-  TEST_ZOOM: auto
   MOSAIC: 0.5
   SCALE: 0.5
   SHIFT: 0.1

@@ -5,7 +5,7 @@ from typing import Any
 from apn_d2.convert import HIDDEN_SETTINGS
 
 from ..config import AUTO, Change, Plan, flatten, to_config
-from ..config.defaults import AUTO_KEYS
+from ..config.defaults import AUTO_IN_VIEW, AUTO_KEYS
 from ..config.loading import read_yaml
 from ..config.settings import CLASS_COUNTS, DETECTION_LIMITS
 from ..config.values import typed
@@ -33,6 +33,10 @@ def stored_plan(config: str, record: dict[str, Any] | None, source: object) -> P
     known = flatten(to_config({}))
     for key in UPSTREAM_KEYS.keys() - known.keys() - {_CHANGES_THE_MODEL}:
         values.pop(key, None)
+    if "INPUT.PIXEL_RANGE" not in values:
+        values["INPUT.PIXEL_RANGE"] = [0, 65535]
+        has_own_data = bool(values.get("DATASETS.PATH"))
+        values["TEST.GROW_LIMITS"] = has_own_data and values["TEST.DETECTIONS_PER_IMAGE"] >= 100
     values = typed(values, source)
     cfg = to_config(values)
     if record:
@@ -53,7 +57,7 @@ def asked_values(folder: RunFolder) -> tuple[dict[str, Any], set[str]]:
         if words in log:
             values |= asked
     unknown = {*CLASS_COUNTS, "DATASETS.CLASSES", "DATASETS.CATEGORY_IDS", "MODEL.TIMM.PRETRAINED"}
-    unknown.add("INPUT.WARP_FEATURES")
+    unknown |= {"INPUT.WARP_FEATURES", *AUTO_IN_VIEW}
     unknown |= {key for key in HIDDEN_SETTINGS if f"{key} is " in log}
     if values["INPUT.TEST_ZOOM"] == 1:
         unknown.add("INPUT.TEST_ZOOM")

@@ -1,6 +1,6 @@
 """Config keys, and reading configs without running anything in them."""
 
-from .defaults import AUTO, SIZE_MULTIPLE, add_d2kit_config, get_cfg
+from .defaults import AUTO, add_d2kit_config, get_cfg
 from .loading import find_config, flatten, packaged_configs, parse_opts
 from .plan import Change, Plan
 from .settings import Settings, load_config, load_settings
@@ -8,7 +8,6 @@ from .values import same, to_config, with_values
 
 __all__ = [
     "AUTO",
-    "SIZE_MULTIPLE",
     "Change",
     "Plan",
     "Settings",

@@ -8,12 +8,21 @@ from diagnet_d2 import add_diagnet_config
 
 from .foundation import add_foundation_config
 
-# The model sees images whose sides are multiples of this: the stride of a backbone's last stage.
-SIZE_MULTIPLE = 32
-
 AUTO = "auto"
+# What any model sees. Where there is no training data to choose by, these take their defaults.
+AUTO_IN_VIEW = (
+    "DATASETS.IMAGE_SIDES",
+    "INPUT.PIXEL_FALLBACK",
+    "INPUT.PIXEL_RANGE",
+    "INPUT.PIXEL_SCALE",
+    "INPUT.SPAN",
+    "TEST.GROW_LIMITS",
+    "TEST.TILE",
+    "TEST.TILE_OVERLAP",
+)
 # The keys that take ``auto``, for the plan to choose their value. The first have it by default.
 AUTO_BY_DEFAULT = (
+    *AUTO_IN_VIEW,
     "DATALOADER.NUM_WORKERS",
     "INPUT.WARP_FEATURES",
     "MODEL.DEVICE",
@@ -25,7 +34,6 @@ AUTO_BY_DEFAULT = (
 # These say what model there is and what it sees, so scoring cannot do without them.
 AUTO_IN_MODEL = (
     "INPUT.LETTERBOX",
-    "INPUT.MAX_ZOOM",
     "INPUT.TEST_SQUARE",
     "INPUT.WINDOW",
     "MODEL.DIAGNET.HEAD.IN_FEATURES",
@@ -64,9 +72,22 @@ def add_d2kit_config(cfg: CfgNode) -> None:
     # Filled in from the data.
     cfg.DATASETS.CLASSES = []
     cfg.DATASETS.CATEGORY_IDS = []
+    # The median and the largest of the training images' longer sides.
+    cfg.DATASETS.IMAGE_SIDES = []
+
+    # The bands to read, from 0: one for grey, or red, green and blue. Empty is the first three.
+    cfg.INPUT.BANDS = []
+    # The values that become 0 and 255, unless they have 8 bits. Empty takes each image's own.
+    cfg.INPUT.PIXEL_RANGE = []
+    # Whether an image that lies outside that range takes its own.
+    cfg.INPUT.PIXEL_FALLBACK = False
 
     # Fit every image into a square of this side. 0 resizes by MIN_SIZE and MAX_SIZE.
     cfg.INPUT.LETTERBOX = 0
+    # Resize images to this multiple of those sizes. Above 1, they are trained on in windows.
+    cfg.INPUT.SPAN = 1.0
+    # Above 0, resize every image by this factor instead, and train on windows.
+    cfg.INPUT.PIXEL_SCALE = 0.0
     # With LETTERBOX: test at this multiple of its side.
     cfg.INPUT.TEST_ZOOM = 1.0
     # With LETTERBOX: the chance of a mosaic, and the share of the run that has mosaics.
@@ -80,8 +101,6 @@ def add_d2kit_config(cfg: CfgNode) -> None:
     cfg.INPUT.WINDOW = []
     # With WINDOW: make images wider or taller by up to this share.
     cfg.INPUT.STRETCH = 0.0
-    # With WINDOW: above 0, enlarge no image by more than this, so that small ones share one scale.
-    cfg.INPUT.MAX_ZOOM = 0.0
     # With WINDOW: pad test images to the whole letterbox, as is done without a window.
     cfg.INPUT.TEST_SQUARE = False
     # Run the frozen network under the neck once on each image, and augment its maps.
@@ -125,6 +144,14 @@ def add_d2kit_config(cfg: CfgNode) -> None:
     # bfloat16 where the device has it, for training and for testing.
     cfg.SOLVER.AMP.ENABLED = True
     cfg.TEST.AMP = True
+    # An image that is larger than this at its scale is tested in tiles. 0 is the test size.
+    cfg.TEST.TILE = 0
+    cfg.TEST.TILE_OVERLAP = 64
+    # For an image far larger than any in training: "scene" keeps the objects' share of the image,
+    # "pixels" keeps their size, and "auto" tries both. A number resizes every image by it.
+    cfg.TEST.SCALE = "auto"
+    # Detect again under higher limits where an image is too crowded for them.
+    cfg.TEST.GROW_LIMITS = True
 
     cfg.SPEED = CfgNode()
     # Batched RPN and ROI heads, channels-last and folded norms. False is Detectron2's own path.

@@ -10,7 +10,7 @@ from detectron2.config import CfgNode
 from apn_d2.convert import HIDDEN_SETTINGS
 
 from ..utils.errors import UserError
-from .defaults import AUTO, AUTO_BY_DEFAULT, get_cfg
+from .defaults import AUTO, AUTO_BY_DEFAULT, AUTO_IN_VIEW, get_cfg
 from .loading import Layer, Origin, file_layers, find_config, flatten, parse_opts
 from .plan import Change, Plan
 from .values import same, to_config, typed
@@ -20,11 +20,12 @@ CLASS_COUNTS = (
     "MODEL.RETINANET.NUM_CLASSES",
     "MODEL.ROI_HEADS.NUM_CLASSES",
 )
+PROPOSALS_BEFORE_NMS, PROPOSALS_AFTER_NMS = 6, 2
 # The caps on an image's detections, and how many of each a detection needs.
 DETECTION_LIMITS = {
     "TEST.DETECTIONS_PER_IMAGE": 1,
-    "MODEL.RPN.PRE_NMS_TOPK_TEST": 3,
-    "MODEL.RPN.POST_NMS_TOPK_TEST": 3,
+    "MODEL.RPN.PRE_NMS_TOPK_TEST": PROPOSALS_BEFORE_NMS,
+    "MODEL.RPN.POST_NMS_TOPK_TEST": PROPOSALS_AFTER_NMS,
 }
 # What a run takes from its data and its weights. In a config that it wrote, these are no wishes.
 _FROM_DATA_AND_WEIGHTS = (
@@ -36,6 +37,7 @@ _FROM_DATA_AND_WEIGHTS = (
     "MODEL.MASK_ON",
     "MODEL.TIMM.PRETRAINED",
 )
+NEUTRAL_VIEW = {key: flatten(get_cfg())[key] for key in AUTO_IN_VIEW}
 FROM_THE_MACHINE = ("DATALOADER.NUM_WORKERS", "MODEL.DEVICE")
 _SIZES = ("INPUT.MIN_SIZE", "INPUT.MAX_SIZE", "INPUT.LETTERBOX")
 _LETTERBOX_KEYS = (
@@ -46,7 +48,6 @@ _LETTERBOX_KEYS = (
     "SHIFT",
     "WINDOW",
     "STRETCH",
-    "MAX_ZOOM",
     "TEST_SQUARE",
 )
 
@@ -89,6 +90,10 @@ class Settings:
         if not same(self.values[key], value):
             asked = self.changes[key].asked if key in self.changes else self.values[key]
             self.values[key], self.changes[key] = value, Change(key, asked, value, reason)
+
+    def choose_if_auto(self, key: str, value: Any, reason: str) -> None:
+        if self.is_auto(key):
+            self.choose(key, value, reason)
 
     def require(self, key: str, value: Any, reason: str) -> None:
         """Choose the only value that can work, and refuse any other that the user gave."""
@@ -155,6 +160,12 @@ def _outdated_by(values: dict[str, Any], has_own_sizes: bool) -> list[str]:
         outdated += ["DATASETS.PATH", "DATASETS.MORE_PATHS"]
     if "DATASETS.PATH" in values:
         outdated.append("DATASETS.MORE_PATHS")
+    if "INPUT.PIXEL_RANGE" in values:
+        outdated.append("INPUT.PIXEL_FALLBACK")
+    if "INPUT.SPAN" in values or "INPUT.PIXEL_SCALE" in values:
+        outdated += ["INPUT.SPAN", "INPUT.PIXEL_SCALE"]
+    if DETECTION_LIMITS.keys() & values.keys():
+        outdated.append("TEST.GROW_LIMITS")
     # Detectron2's own sizes replace a letterbox, if there are such sizes to train at.
     letterbox = str(values.get("INPUT.LETTERBOX", 0))
     if letterbox == "0" and (

@@ -38,6 +38,7 @@ def unused_keys(cfg: CfgNode, read_by_model: Collection[str] | None) -> dict[str
     """Each key that has no effect, and why. Without ``read_by_model``, all of MODEL has one."""
     solver, stepwise = cfg.SOLVER, cfg.SOLVER.LR_SCHEDULER_NAME == "WarmupMultiStepLR"
     scheduler = f"SOLVER.LR_SCHEDULER_NAME is {solver.LR_SCHEDULER_NAME}"
+    has_windows = cfg.INPUT.WINDOW or cfg.INPUT.SPAN > 1 or cfg.INPUT.PIXEL_SCALE
     rules = [
         (True, _NEVER_READ, "d2kit does not support it"),
         (
@@ -49,7 +50,7 @@ def unused_keys(cfg: CfgNode, read_by_model: Collection[str] | None) -> dict[str
         (not cfg.DATASETS.PATH, ("DATASETS.TEST_SPLITS",), "it chooses among splits of --data"),
         (not stepwise, ("SOLVER.STEPS", "SOLVER.GAMMA"), scheduler),
         (stepwise, ("SOLVER.BASE_LR_END", "SOLVER.HOLD"), scheduler),
-        (cfg.INPUT.WINDOW, ("INPUT.SHIFT",), "an INPUT.WINDOW lies anywhere on its image"),
+        (has_windows, ("INPUT.SHIFT",), "training takes windows, which lie anywhere on an image"),
         (not cfg.INPUT.WINDOW, ("INPUT.STRETCH", "INPUT.TEST_SQUARE"), "there is no INPUT.WINDOW"),
         (not solver.TUNE.BLOCKS, ("SOLVER.TUNE.FROM",), "SOLVER.TUNE.BLOCKS is 0"),
         (

@@ -1,13 +1,18 @@
 """Refuse, before any work, a setting that would fail later."""
 
+import re
+
 import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY
 
 from ..utils.errors import UserError, nearest
-from .defaults import AUTO, SIZE_MULTIPLE
+from ..utils.sizes import SIZE_MULTIPLE
+from .defaults import AUTO
 from .loading import flatten
 
+TEST_SCALES = ("auto", "scene", "pixels")
+_MOST_ENLARGED = 16
 _CHOICES: dict[str, tuple] = {
     "DATALOADER.SAMPLER_TRAIN": ("TrainingSampler",),
     "INPUT.CROP.ENABLED": (False,),
@@ -82,16 +87,43 @@ def validate(cfg: CfgNode) -> None:
     is_shares = len(window) == 2 and all(type(x) in (int, float) and 0 < x <= 2 for x in window)
     if window and not (cfg.INPUT.LETTERBOX and is_shares):
         raise UserError(f"INPUT.WINDOW must be two shares of an INPUT.LETTERBOX, not {window}")
-    if cfg.INPUT.MAX_ZOOM and not window:
-        raise UserError("INPUT.MAX_ZOOM needs INPUT.WINDOW")
+    _validate_scale(cfg)
+    _validate_pixels(cfg)
     for key in (
-        "INPUT.MAX_ZOOM",
+        "TEST.TILE_OVERLAP",
         "SOLVER.TUNE.BLOCKS",
         "DATALOADER.FEATURE_CACHE_GB",
         "DATALOADER.NUM_WORKERS",
     ):
         if values[key] < 0:
             raise UserError(f"{key} must be at least 0, not {values[key]}")
+
+
+def _validate_scale(cfg: CfgNode) -> None:
+    if cfg.INPUT.SPAN < 1:
+        raise UserError(f"INPUT.SPAN must be at least 1, not {cfg.INPUT.SPAN}")
+    if not 0 <= cfg.INPUT.PIXEL_SCALE <= _MOST_ENLARGED:
+        raise UserError(f"INPUT.PIXEL_SCALE must be from 0 to {_MOST_ENLARGED}")
+    if cfg.INPUT.PIXEL_SCALE and cfg.INPUT.SPAN != 1:
+        raise UserError("INPUT.SPAN and INPUT.PIXEL_SCALE both set the scale; give one")
+    if cfg.TEST.TILE < 0 or cfg.TEST.TILE % SIZE_MULTIPLE:
+        raise UserError(f"TEST.TILE must be a multiple of {SIZE_MULTIPLE}, not {cfg.TEST.TILE}")
+    scale = str(cfg.TEST.SCALE)
+    is_factor = re.fullmatch(r"\d*\.?\d+", scale) and 0 < float(scale) <= _MOST_ENLARGED
+    if scale not in TEST_SCALES and not is_factor:
+        raise UserError(
+            f"TEST.SCALE must be one of {list(TEST_SCALES)}, or a factor of up to "
+            f"{_MOST_ENLARGED}, not {scale!r}"
+        )
+
+
+def _validate_pixels(cfg: CfgNode) -> None:
+    bands, ends = cfg.INPUT.BANDS, cfg.INPUT.PIXEL_RANGE
+    if len(bands) > 3 or not all(type(band) is int and band >= 0 for band in bands):
+        raise UserError(f"INPUT.BANDS must be up to three numbers, counted from 0, not {bands}")
+    are_numbers = all(type(end) in (int, float) for end in ends)
+    if ends and not (len(ends) == 2 and are_numbers and ends[0] < ends[1]):
+        raise UserError(f"INPUT.PIXEL_RANGE must be a low and a high value, or empty, not {ends}")
 
 
 def choose_device(name: str) -> str:

@@ -8,7 +8,8 @@ from detectron2.config import CfgNode
 
 from ..utils.compat import UPSTREAM_KEYS
 from ..utils.errors import UserError, nearest
-from .defaults import AUTO, AUTO_KEYS, SIZE_MULTIPLE, get_cfg
+from ..utils.sizes import SIZE_MULTIPLE
+from .defaults import AUTO, AUTO_KEYS, get_cfg
 from .loading import Code, flatten, read_yaml
 
 # Detectron2 and d2kit's stored configs write ``auto`` as these values.

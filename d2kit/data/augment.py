@@ -10,7 +10,8 @@ from diagnet_d2.padded import MASK_SIZE
 
 from ..ops import segmentations
 from .image_store import ImageStore
-from .layouts import draw_layout
+from .layouts import draw_layout, has_own_shapes, takes_windows
+from .levels import Levels
 from .records import Kind, Split
 from .views import View
 
@@ -31,19 +32,21 @@ class Sample:
 
 class Augmenter:
     def __init__(self, cfg: CfgNode, split: Split) -> None:
-        self.input, self.split = cfg.INPUT, split
-        self.images = ImageStore(split, cfg.DATALOADER.CACHE_GB * 2**30)
+        self.input, self.split, self.windows = cfg.INPUT, split, takes_windows(cfg.INPUT)
+        self.images = ImageStore(
+            split, Levels.from_config(cfg), cfg.DATALOADER.CACHE_GB * 2**30, self.windows
+        )
         self.mask_size = MASK_SIZE if cfg.MODEL.MASK_ON else 0
         mean = np.round(cfg.MODEL.PIXEL_MEAN).clip(0, 255).astype(np.uint8)
         self.fill = mean[::-1] if cfg.INPUT.FORMAT == "BGR" else mean
         self._blank = np.empty((0, 0, 3), np.uint8)
         # The share of a cut object that must show. A window cuts many more than a letterbox does.
-        self.least_shown = 0.3 if cfg.INPUT.WINDOW else 0.1
+        self.least_shown = 0.3 if cfg.INPUT.WINDOW or self.windows else 0.1
 
     def __call__(self, index: int, rng: np.random.Generator, mosaic: bool) -> Sample:
-        size, views = draw_layout(self.input, self.split.sizes, index, rng, mosaic)
+        size, views = draw_layout(self.input, self.split, index, rng, mosaic)
         axes = [axis for axis in _FLIPPED_AXES[self.input.RANDOM_FLIP] if rng.random() < 0.5]
-        if len(views) == 1:  # The image turns over, and its padding stays.
+        if len(views) == 1 and not self.windows:  # The image turns over, and its padding stays.
             views = [(index, _opposite(views[0][1], size, axes))]
         canvas = self._canvas(size)
         placed = zip(*(self._place(image, view, canvas) for image, view in views), strict=True)
@@ -63,7 +66,7 @@ class Augmenter:
         return sample
 
     def _canvas(self, size: tuple[int, int]) -> np.ndarray:
-        if not self.input.LETTERBOX:
+        if has_own_shapes(self.input):
             return np.empty((*size, 3), np.uint8)
         if self._blank.shape[:2] != size:
             self._blank = np.tile(self.fill, (*size, 1))

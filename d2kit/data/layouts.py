@@ -5,12 +5,19 @@ from typing import NamedTuple
 import numpy as np
 from detectron2.config import CfgNode
 
-from .views import View, fitted_size, padded_size
+from ..utils.sizes import padded_size
+from .records import Kind, Split
+from .scale import Scale
+from .views import Resizing, View, fitted_size
 
-# A window's mosaic shows its images smaller by this factor. Its seams follow cells of this side.
+# The most by which a window's mosaic shrinks its images. Its seams follow cells of this side.
 _MOSAIC_ZOOM, _SEAM_STEP = 0.7, 16
 # An image may stop this many pixels short of its window's edge, or pass it by as many.
 _EDGE_PLAY = 8
+# The share of a large image's windows that are placed around an object.
+_AROUND_OBJECTS = 0.7
+# To show all of such an object, a window takes its image smaller by up to this factor.
+_MOST_SHRUNK = 8
 
 
 class Layout(NamedTuple):
@@ -18,25 +25,57 @@ class Layout(NamedTuple):
     views: list[tuple[int, View]]  # each with its image's index
 
 
+def takes_windows(settings: CfgNode) -> bool:
+    """Whether the run's scale may make an image larger than the model takes."""
+    return Scale(settings.SPAN, settings.PIXEL_SCALE).needs_windows
+
+
+def has_own_shapes(settings: CfgNode) -> bool:
+    """Whether a sample has the shape of its image, as in Detectron2."""
+    return not settings.LETTERBOX and not takes_windows(settings)
+
+
+def window_size(settings: CfgNode) -> np.ndarray:
+    side = settings.LETTERBOX or np.max(settings.MIN_SIZE_TRAIN) or settings.MAX_SIZE_TRAIN
+    return padded_size((side * np.array(settings.WINDOW or [1, 1])).astype(int).clip(1))
+
+
+def windows_in_a_pass(settings: CfgNode, sizes: np.ndarray) -> np.ndarray:
+    """(I,) how many samples it takes to see the area of each image of ``sizes`` (I, 2) once."""
+    if not takes_windows(settings):
+        return np.ones(len(sizes), int)
+    distinct, of_image = np.unique(sizes, axis=0, return_inverse=True)
+    resizing = Resizing.in_training(settings)
+    scaled = np.array([resizing(size) for size in distinct])
+    counts = (scaled / window_size(settings)).clip(min=1).prod(1)
+    return counts.round().astype(int)[of_image.ravel()]
+
+
 def draw_layout(
-    settings: CfgNode, sizes: np.ndarray, index: int, rng: np.random.Generator, mosaic: bool
+    settings: CfgNode, split: Split, index: int, rng: np.random.Generator, mosaic: bool
 ) -> Layout:
     """
     Args:
         settings: ``cfg.INPUT``.
-        sizes: (I, 2) of all images, among which a mosaic draws three more than ``index``.
+        mosaic: whether the sample may show three more images than ``index``.
     """
-    if not settings.LETTERBOX:
-        return _resized(settings, sizes, index, rng)
+    if has_own_shapes(settings):
+        return _resized(settings, split.sizes, index, rng)
     mosaic = mosaic and rng.random() < settings.MOSAIC
-    return (_window if settings.WINDOW else _letterbox)(settings, sizes, index, rng, mosaic)
+    if settings.WINDOW or takes_windows(settings):
+        return _window(settings, split, index, rng, mosaic)
+    return _letterbox(settings, split.sizes, index, rng, mosaic)
 
 
-def _resized(settings: CfgNode, sizes: np.ndarray, index: int, rng: np.random.Generator) -> Layout:
+def _short_side(settings: CfgNode, rng: np.random.Generator) -> int:
     shorts = np.atleast_1d(settings.MIN_SIZE_TRAIN)
     if settings.MIN_SIZE_TRAIN_SAMPLING == "range":
         shorts = np.arange(shorts[0], shorts[-1] + 1)
-    size = fitted_size(sizes[index], rng.choice(shorts), settings.MAX_SIZE_TRAIN)
+    return rng.choice(shorts)
+
+
+def _resized(settings: CfgNode, sizes: np.ndarray, index: int, rng: np.random.Generator) -> Layout:
+    size = fitted_size(sizes[index], _short_side(settings, rng), settings.MAX_SIZE_TRAIN)
     return Layout((size[0], size[1]), [(index, View(sizes[index], size))])
 
 
@@ -65,11 +104,13 @@ def _letterbox(
 
 
 def _window(
-    settings: CfgNode, sizes: np.ndarray, index: int, rng: np.random.Generator, mosaic: bool
+    settings: CfgNode, split: Split, index: int, rng: np.random.Generator, mosaic: bool
 ) -> Layout:
     """A random part of the image, or in a mosaic of each of four, at about the test scale."""
-    shares = np.array(settings.WINDOW)
-    height, width = padded_size((settings.LETTERBOX * shares).astype(int).clip(1)).tolist()
+    sizes, (height, width) = split.sizes, window_size(settings).tolist()
+    resizing = Resizing.in_training(
+        settings, 0 if settings.LETTERBOX else _short_side(settings, rng)
+    )
     parts, indices = [[0, 0, width, height]], [index]
     if mosaic:
         x, y = (_SEAM_STEP * round(rng.uniform(0.3, 0.7) * n / _SEAM_STEP) for n in (width, height))
@@ -78,11 +119,30 @@ def _window(
     views = []
     for i, part in zip(indices, np.array(parts), strict=True):
         zoom = np.exp(rng.uniform(*np.log([1 - settings.SCALE, 1 + settings.SCALE])))
-        zoom *= _MOSAIC_ZOOM if mosaic else 1
+        zoom *= max(_MOSAIC_ZOOM, 1 - settings.SCALE) if mosaic else 1
         stretch = np.exp(rng.uniform(-1, 1) * settings.STRETCH)
-        fitted = fitted_size(sizes[i], settings.LETTERBOX, settings.LETTERBOX, settings.MAX_ZOOM)
-        size = (fitted * zoom * [1 / stretch, stretch]).round().astype(int).clip(1)
-        spare = part[2:] - part[:2] - size[::-1]
-        corner = part[:2] + rng.random(2) * spare + rng.uniform(-1, 1, 2) * _EDGE_PLAY
+        size = resizing(sizes[i]) * zoom * [1 / stretch, stretch]
+        room = part[2:] - part[:2]
+        box = _some_object(split, i, rng) if takes_windows(settings) else None
+        if box is not None:
+            excess = ((box[2:] - box[:2]) * size[::-1] / room).max()
+            size /= min(excess / rng.uniform(0.5, 0.9), _MOST_SHRUNK) if excess > 1 else 1
+        size = size.round().astype(int).clip(1)
+        spare, position = room - size[::-1], rng.random(2)
+        corner = position * spare
+        if box is not None:
+            box = box * np.tile(size[::-1], 2)
+            around = position * (room - box[2:]) - (1 - position) * box[:2]
+            corner = around.clip(np.minimum(spare, 0), np.maximum(spare, 0))
+        corner = part[:2] + corner + rng.uniform(-1, 1, 2) * _EDGE_PLAY
         views.append((i, View(sizes[i], size, np.tile(corner.round().astype(int), 2), part)))
     return Layout((height, width), views)
+
+
+def _some_object(split: Split, index: int, rng: np.random.Generator) -> np.ndarray | None:
+    """The box that a window is to hold, in shares of its image; None to place it anywhere."""
+    objects = split.objects(index)
+    objects = objects[split.kinds[objects] <= Kind.DIFFICULT]
+    if not len(objects) or rng.random() >= _AROUND_OBJECTS:
+        return None
+    return split.boxes[rng.choice(objects)] / np.tile(split.sizes[index, ::-1], 2)

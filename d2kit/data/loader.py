@@ -14,13 +14,13 @@ from torch.utils.data import DataLoader, Dataset
 
 from diagnet_d2.padded import pad, pad_ground_truth
 
-from ..config import SIZE_MULTIPLE
 from ..ops.batch import Batch, stack_images
 from ..utils.errors import UserError
+from ..utils.sizes import SIZE_MULTIPLE, padded_size
 from .augment import Augmenter, Sample
+from .layouts import has_own_shapes
 from .records import Split
 from .sampler import BatchPlan
-from .views import padded_size
 
 
 def collate(samples: Sequence[Sample], height: int, width: int, windows: int) -> Batch:
@@ -48,7 +48,7 @@ class TrainBatches(Dataset):
         self.accumulation = cfg.SOLVER.ACCUMULATION
         self.rank, self.parts = comm.get_rank(), comm.get_world_size() * self.accumulation
         # A GPU is fastest on a few shapes that it has seen before; a CPU on the least padding.
-        self.few_shapes = cfg.MODEL.DEVICE != "cpu" and not cfg.INPUT.LETTERBOX
+        self.few_shapes = cfg.MODEL.DEVICE != "cpu" and has_own_shapes(cfg.INPUT)
         self.limits = int(np.max(cfg.INPUT.MIN_SIZE_TRAIN)), cfg.INPUT.MAX_SIZE_TRAIN
 
     def __getitem__(self, item: int) -> Batch:

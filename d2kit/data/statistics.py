@@ -5,29 +5,59 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .decoding import SUFFIXES
+from .images import extent_of
+from .levels import Extent, Levels
 from .records import Split
+
+# The values of this many images stand for those of all.
+_MEASURED_IMAGES = 48
 
 
 @dataclass(frozen=True)
 class SplitStatistics:
     image_sizes: np.ndarray  # (I, 2) height and width
-    object_sizes: np.ndarray  # (O,) the root of each box's area, over its image's longer side
-    object_pixels: np.ndarray  # (O,) that root itself
+    object_pixels: np.ndarray  # (O,) the root of each box's area
+    owners: np.ndarray  # (O,) the image of each object
     has_masks: bool
     is_benchmark: bool
+    extents: Sequence[Extent] = ()  # of some of the images that do not have 8 bits
 
     @classmethod
-    def of(cls, split: Split) -> "SplitStatistics":
+    def of(cls, split: Split, levels: Levels | None = None) -> "SplitStatistics":
+        """With ``levels``, some images are read for their extents."""
         across = np.sqrt((split.boxes[:, 2:] - split.boxes[:, :2]).prod(1))
         across = across.clip(min=0.1)  # A benchmark's boxes are not cleaned, and some have no size.
-        shares = (across / split.sizes.max(1)[split.owners])[split.trainable]
         return cls(
-            split.sizes, shares, across[split.trainable], split.has_masks, bool(split.benchmark)
+            split.sizes,
+            across[split.trainable],
+            split.owners[split.trainable],
+            split.has_masks,
+            bool(split.benchmark),
+            _extents(split.files, levels) if levels else (),
         )
 
     @property
     def images(self) -> int:
         return len(self.image_sizes)
+
+    @property
+    def image_sides(self) -> np.ndarray:
+        """(I,) the longer side of each image."""
+        return self.image_sizes.max(1)
+
+    @property
+    def object_sizes(self) -> np.ndarray:
+        """(O,) as shares of their images' longer sides."""
+        return self.object_pixels / self.image_sides[self.owners]
+
+
+def _extents(files: list[str], levels: Levels) -> list[Extent]:
+    if not levels.bands:  # Otherwise a JPEG is read too, to refuse bands that it lacks.
+        files = [file for file in files if not file.lower().endswith(SUFFIXES["JPEG"])]
+    chosen = np.linspace(0, len(files), min(len(files), _MEASURED_IMAGES), False, dtype=int)
+    extents = [extent_of(files[index], levels) for index in chosen]
+    return [extent for extent in extents if extent is not None]
 
 
 @dataclass(frozen=True)
@@ -36,4 +66,3 @@ class Statistics:
     category_ids: Sequence[int | str]
     train: SplitStatistics | None  # None when only scoring
     scored: SplitStatistics | None  # of the first test split with labels
-    detection_limit: int  # the most detections an image that scoring any split counts

@@ -15,11 +15,17 @@ from detectron2.config import CfgNode
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..config import SIZE_MULTIPLE
+from ..config.validation import TEST_SCALES
 from ..ops.batch import Batch, stack_images
 from ..ops.boxes import clip
+from ..utils.sizes import padded_size
+from .images import Pixels
+from .resampling import resample
 
 _XYXY = [1, 0, 1, 0]  # from height and width
+# An image is far larger than any in training from this multiple of the largest side.
+_FAR_LARGER = 1.5
+_WHOLE_UP_TO = 2**14
 
 
 class View(NamedTuple):
@@ -43,14 +49,24 @@ class View(NamedTuple):
     def bounds_on(self, canvas_size: Sequence[int]) -> np.ndarray:
         return np.array([0, 0, *canvas_size[::-1]]) if self.bounds is None else self.bounds
 
-    def pixels(self, image: np.ndarray) -> np.ndarray:
+    def pixels(self, image: Pixels) -> np.ndarray:
         """The whole image at the view's scale."""
+        if not isinstance(image, np.ndarray):
+            return resample(image, self.size, (0, 0, self.size[1], self.size[0]))
         return resize(image, (int(self.size[0]), int(self.size[1])))
 
-    def draw(self, image: np.ndarray, canvas: np.ndarray) -> None:
+    def part(self, image: Pixels, window: np.ndarray) -> np.ndarray:
+        """An XYXY window of the image at the view's scale."""
+        left, top, right, bottom = window
+        # PyTorch resizes several times as fast as Pillow, but only whole images.
+        is_much = 6 * (right - left) * (bottom - top) > self.size.prod()
+        if is_much:
+            return self.pixels(image)[top:bottom, left:right]
+        return resample(image, self.size, window.tolist())
+
+    def draw(self, image: Pixels, canvas: np.ndarray) -> None:
         x0, y0, x1, y1 = window = self.window(canvas.shape[:2])
-        left, top, right, bottom = window - self.origin
-        canvas[y0:y1, x0:x1] = self.pixels(image)[top:bottom, left:right]
+        canvas[y0:y1, x0:x1] = self.part(image, window - self.origin)
 
 
 def fitted_size(image_size: Any, short: float, long: float, max_zoom: float = 0) -> Any:
@@ -77,8 +93,30 @@ def fitted_size(image_size: Any, short: float, long: float, max_zoom: float = 0)
     return size.long() if is_tensor else size.astype(np.int64)  # type: ignore[attr-defined]
 
 
-def padded_size(size: Any) -> Any:
-    return (size + SIZE_MULTIPLE - 1) // SIZE_MULTIPLE * SIZE_MULTIPLE
+class Resizing(NamedTuple):
+    """The size that an image has at a run's scale, whether that fits the model or not."""
+
+    limits: tuple[float, float]  # the largest short side and the largest long side
+    pixel_scale: float = 0  # above 0, this factor counts instead
+
+    @classmethod
+    def in_training(cls, settings: CfgNode, short: float = 0) -> "Resizing":
+        """
+        Args:
+            settings: ``cfg.INPUT``.
+            short: one of its MIN_SIZE_TRAIN; by default the largest.
+        """
+        short = settings.LETTERBOX or short or np.max(settings.MIN_SIZE_TRAIN)
+        long = settings.LETTERBOX or settings.MAX_SIZE_TRAIN
+        return cls((settings.SPAN * int(short), settings.SPAN * long), settings.PIXEL_SCALE)
+
+    def __call__(self, image_size: np.ndarray) -> np.ndarray:
+        if self.pixel_scale:
+            return (image_size * self.pixel_scale + 0.5).astype(np.int64).clip(min=1)
+        return fitted_size(image_size, *self.limits)
+
+    def factor(self, image_size: np.ndarray) -> float:
+        return self.pixel_scale or float(self(image_size).max() / image_size.max())
 
 
 def resize(image: np.ndarray, size: Sequence[int]) -> np.ndarray:
@@ -93,32 +131,76 @@ def resize(image: np.ndarray, size: Sequence[int]) -> np.ndarray:
 class Preprocessor(NamedTuple):
     """Makes test batches. An image's padding depends on that image alone, never on its batch."""
 
-    limits: tuple[int, int]  # the largest short side and the largest long side
-    square: int  # the side to pad to; 0 pads each image by its own size
-    max_zoom: float = 0
+    resizing: Resizing
+    tile: int  # the longest side that the model is shown
+    overlap: int = 0
+    pads_to_square: bool = False
+    trained_sides: Sequence[int] = ()  # the median and the largest
+    far_larger: str = "auto"  # TEST.SCALE
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "Preprocessor":
-        if side := padded_size(math.ceil(cfg.INPUT.LETTERBOX * cfg.INPUT.TEST_ZOOM)):
-            square = side if cfg.INPUT.TEST_SQUARE or not cfg.INPUT.WINDOW else 0
-            return cls((side, side), square, cfg.INPUT.MAX_ZOOM * cfg.INPUT.TEST_ZOOM)
-        return cls((cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST), 0)
+        settings, test = cfg.INPUT, cfg.TEST
+        zoom, side = settings.TEST_ZOOM, settings.LETTERBOX
+        if side := padded_size(math.ceil(side * zoom)):
+            short, long = side, side
+        else:
+            short, long = settings.MIN_SIZE_TEST, settings.MAX_SIZE_TEST
+        resizing = Resizing(
+            (settings.SPAN * short, settings.SPAN * long), settings.PIXEL_SCALE * zoom
+        )
+        trained_sides = cfg.DATASETS.IMAGE_SIDES
+        if test.SCALE not in TEST_SCALES:
+            resizing, trained_sides = resizing._replace(pixel_scale=float(test.SCALE)), ()
+        # Without a short side, Detectron2 keeps an image as it is, however large.
+        tile = padded_size(math.ceil(test.TILE * zoom)) or (long if short else _WHOLE_UP_TO)
+        square = bool(side) and (settings.TEST_SQUARE or not settings.WINDOW)
+        overlap = min(round(test.TILE_OVERLAP * zoom), tile // 2)
+        return cls(resizing, tile, overlap, square, trained_sides, test.SCALE)
 
-    @classmethod
-    def at_training_scale(cls, cfg: CfgNode) -> "Preprocessor":
-        """The views of which a frozen network's maps are cached."""
-        if side := cfg.INPUT.LETTERBOX:
-            return cls((side, side), 0, cfg.INPUT.MAX_ZOOM)
-        return cls((int(np.max(cfg.INPUT.MIN_SIZE_TRAIN)), cfg.INPUT.MAX_SIZE_TRAIN), 0)
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The largest short side and the largest long side of an image that is seen whole."""
+        if self.resizing.pixel_scale:
+            return self.tile, self.tile
+        short, long = (min(round(limit), self.tile) for limit in self.resizing.limits)
+        return short, long
+
+    @property
+    def square(self) -> int:
+        """The side to pad to; 0 pads each image by its own size."""
+        return padded_size(self.limits[1]) if self.pads_to_square else 0
 
     def view(self, image_size: Any) -> View:
-        return View(image_size, fitted_size(image_size, *self.limits, self.max_zoom))
+        """The whole image: at the run's scale, or smaller if that is too large for one tile."""
+        return View(image_size, fitted_size(image_size, *self.limits, self.resizing.pixel_scale))
 
     def canvas_size(self, view: View) -> Any:
         return view.size.clip(min=self.square) if self.square else padded_size(view.size)
 
-    def __call__(self, images: Sequence[np.ndarray]) -> list[Batch]:
-        """Batches of neighbours of one padded size, from (H, W, 3) RGB images, in order."""
+    def factors(self, image_size: Sequence[int]) -> list[float]:
+        """The scale of an image or, where that is open, the lowest and the highest likely one."""
+        size = np.array(image_size)
+        if not self.trained_sides or size.max() < _FAR_LARGER * self.trained_sides[1]:
+            return [self.resizing.factor(size)]
+        shrinking = self.trained_sides[0] / size.max()
+        pixels = self.resizing.factor(size * shrinking)
+        known = {"scene": [pixels * shrinking], "pixels": [pixels]}
+        return known.get(self.far_larger, [pixels * shrinking, pixels])
+
+    def __call__(self, images: Sequence[Pixels]) -> list[Batch | Pixels]:
+        """In order: batches of neighbours of one padded size, and the images that need tiles."""
+        inputs: list[Batch | Pixels] = []
+        for is_whole, group in groupby(images, self._is_seen_whole):
+            members = list(group)
+            inputs += self.whole(members) if is_whole else members
+        return inputs
+
+    def _is_seen_whole(self, image: Pixels) -> bool:
+        size, (factor, *others) = np.array(image.shape[:2]), self.factors(image.shape[:2])
+        return not others and abs(self.view(size).size.max() - factor * size.max()) <= 1
+
+    def whole(self, images: Sequence[Pixels]) -> list[Batch]:
         pairs = [(image, self.view(np.array(image.shape[:2]))) for image in images]
         batches = []
         for size, group in groupby(pairs, lambda pair: self.canvas_size(pair[1]).tolist()):
@@ -127,6 +209,14 @@ class Preprocessor(NamedTuple):
             batch["output_sizes"] = torch.tensor([image.shape[:2] for image, _ in members])
             batches.append(batch)
         return batches
+
+    def of_tiles(self, tiles: Sequence[np.ndarray]) -> Batch:
+        """A batch of windows of one size, which are at their scale already."""
+        size = padded_size(np.array(tiles[0].shape[:2]))
+        if self.pads_to_square:
+            size = size.clip(min=self.square)
+        batch = stack_images(tiles, *size.tolist())
+        return batch | {"output_sizes": batch["image_sizes"]}
 
 
 def to_output_size(found: dict[str, Tensor], batch: Batch) -> dict[str, Tensor]:

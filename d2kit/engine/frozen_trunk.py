@@ -10,18 +10,19 @@ from detectron2.utils import comm
 from torch import nn
 
 from ..data.feature_cache import FeatureCache, Maps
-from ..data.records import Split
-from ..data.views import Preprocessor
+from ..data.image_store import ImageStore
+from ..data.views import Resizing
 from ..data.warping import warped_maps
 from ..modeling.interface import MAPS_PREFIX, PaddedModel
 from ..modeling.speed.folding import fold_for_inference
 from ..modeling.speed.precision import autocast, can_train_in_bf16, has_bf16
 from ..ops.batch import Batch
 from ..utils.errors import UserError
+from ..utils.sizes import padded_size
 
 
 class FrozenTrunk:
-    def __init__(self, cfg: CfgNode, model: PaddedModel, split: Split) -> None:
+    def __init__(self, cfg: CfgNode, model: PaddedModel, images: ImageStore) -> None:
         self.model, self.device = model, torch.device(cfg.MODEL.DEVICE)
         trunk: Any = model.pretrained_part()
         self.half = cfg.SOLVER.AMP.ENABLED and has_bf16(self.device)
@@ -29,8 +30,9 @@ class FrozenTrunk:
         self.trunk = copy.deepcopy(trunk).eval().requires_grad_(False)
         fold_for_inference(self.trunk, torch.bfloat16 if self.half else torch.float32)
         self.cache = FeatureCache(
-            split,
-            Preprocessor.at_training_scale(cfg),
+            images,
+            Resizing.in_training(cfg.INPUT),
+            padded_size(cfg.INPUT.LETTERBOX or cfg.INPUT.MAX_SIZE_TRAIN),
             self.trunk.output_shape(),
             self._compute,
             self._digest(cfg, trunk),

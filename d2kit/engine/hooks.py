@@ -27,6 +27,7 @@ from ..utils.errors import SharedError
 from .job import Job
 
 _LOG_PERIOD = 20
+_SEEN_AS = ("INPUT.BANDS", "INPUT.PIXEL_", "INPUT.SPAN")
 
 logger = logging.getLogger(__name__)
 
@@ -179,7 +180,11 @@ class Scoring(HookBase):
         """What a score depends on, besides the weights."""
         cfg = self.job.cfg
         values = flatten(cfg)
-        tested_as = [v for k, v in values.items() if "TEST" in k and k != "TEST.EVAL_PERIOD"]
+        tested_as = [
+            v
+            for k, v in values.items()
+            if ("TEST" in k or k.startswith(_SEEN_AS)) and k != "TEST.EVAL_PERIOD"
+        ]
         described = repr([self.job.plan.data["test"], cfg.INPUT.LETTERBOX, tested_as])
         return hashlib.sha256(described.encode()).hexdigest()[:16]
 

@@ -15,6 +15,8 @@ from ..checkpoint.weights import TIMM_SCHEME, Weights, read_weights
 from ..config import AUTO, Plan, Settings, flatten
 from ..config.settings import FROM_THE_MACHINE, continuing
 from ..data.images import usable_cores
+from ..data.levels import Levels
+from ..data.statistics import SplitStatistics, Statistics
 from ..modeling.building import keys_read, keys_to_check
 from ..utils.errors import UserError
 from .datasets import Datasets, load_datasets
@@ -64,7 +66,7 @@ def prepare(request: Request) -> Job:
         registered={name: split for own in registered for name, split in own.items()},
         own_classes=request.eval_only and stored is not None,
     )
-    statistics = data.statistics()
+    statistics = _statistics(data, settings)
     if statistics.train is not None:
         trained_as = flatten(weights.plan.cfg) if weights and weights.plan else {}
         settings = with_trunk(settings, statistics.train, trained_as)
@@ -82,6 +84,14 @@ def prepare(request: Request) -> Job:
     if request.eval_only:
         job.folder = _folder_for_scores(job)
     return job
+
+
+def _statistics(data: Datasets, settings: Settings) -> Statistics:
+    is_open = settings.is_auto("INPUT.PIXEL_RANGE")
+    levels = Levels(bands=tuple(settings["INPUT.BANDS"])) if is_open else None
+    train = SplitStatistics.of(data.train, levels) if data.train else None
+    scored = SplitStatistics.of(data.watched) if data.watched else None
+    return Statistics(data.classes, data.category_ids, train, scored)
 
 
 def _is_pretrained(source: str) -> bool:

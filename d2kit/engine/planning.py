@@ -12,7 +12,7 @@ from tabulate import tabulate
 
 from ..config import AUTO, Plan, Settings
 from ..config.defaults import AUTO_IN_MODEL
-from ..config.settings import CLASS_COUNTS, DETECTION_LIMITS, command_line
+from ..config.settings import CLASS_COUNTS, command_line
 from ..config.usage import refuse_unused
 from ..config.validation import validate
 from ..data.loader import suitable_workers
@@ -21,7 +21,7 @@ from ..data.statistics import SplitStatistics, Statistics
 from ..utils.errors import UserError
 from .recipe import choose_recipe, has_frozen_trunk
 from .schedule import Schedule
-from .zoom import choose_test_zoom
+from .viewing import choose_the_rest
 
 # A benchmark's step count on other data is cut to this many epochs.
 _MAX_EPOCHS, _MIN_STEPS, _LONG_SCHEDULE = 100, 1000, 18_000
@@ -55,14 +55,13 @@ def make_plan(asked: Settings, data: Statistics, needs: Needs, machine: Machine)
     _suit_the_machine(settings, machine)
     _suit_the_weights(settings, needs, trains=data.train is not None)
     _take_the_classes(settings, data)
-    _allow_for_crowds(settings, data.detection_limit)
     if data.train is not None:
         _choose_the_tasks(settings, data.train, needs)
         choose_recipe(settings, data.train, machine.device, machine.processes)
         _choose_the_phases(settings)
     elif open_keys := [key for key in AUTO_IN_MODEL if settings.is_auto(key)]:
         raise UserError(f"{open_keys[0]} is auto, and scoring has no training data to choose by")
-    _choose_the_test_size(settings, data.scored or data.train)
+    choose_the_rest(settings, data)
     if data.train is not None:
         _choose_the_schedule(settings, data.train, data.scored, machine)
     validate(settings.config())
@@ -164,24 +163,6 @@ def _take_the_classes(settings: Settings, data: Statistics) -> None:
         # Stock configs must state a count, and so a user's own often holds an old one.
         given = f"the data has {count} classes, not {settings[key]}"
         settings.choose(key, count, given if key in settings.given else "")
-
-
-def _allow_for_crowds(settings: Settings, limit: int) -> None:
-    if limit <= max(settings["TEST.DETECTIONS_PER_IMAGE"], 100):
-        return
-    for key, factor in DETECTION_LIMITS.items():
-        if settings.is_free(key):
-            reason = "an image has over 100 objects" if factor == 1 else ""
-            settings.choose(key, max(settings[key], factor * limit), reason)
-
-
-def _choose_the_test_size(settings: Settings, split: SplitStatistics | None) -> None:
-    if not settings.is_auto("INPUT.TEST_ZOOM"):
-        return
-    side = settings["INPUT.LETTERBOX"]
-    zoom = choose_test_zoom(split.object_sizes, side) if side and split else 1.0
-    reason = "many objects are small; 1 is faster" if zoom > 1 else "few objects would gain by more"
-    settings.choose("INPUT.TEST_ZOOM", zoom, reason if side else "")
 
 
 def _choose_the_tasks(settings: Settings, train: SplitStatistics, needs: Needs) -> None:

@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from ..data.images import read_image
+from ..data.images import Pixels, open_image
+from ..data.levels import Levels
 from ..data.loader import prefetch
 from ..data.views import Preprocessor
 from ..evaluation.scoring import Result
-from ..inference.inputs import Source, expand
+from ..inference.inputs import Source, expand, with_pages
 from ..inference.output_folder import OutputFolder
 from ..inference.predictions_file import FILE_NAMES, PredictionsFile, open_predictions
 from ..inference.predictor import Predictor
@@ -52,6 +53,7 @@ def predict(
     sources, empty = expand(inputs, folder.wrote)
     if not sources:
         raise UserError(f"Found no image or video in {', '.join(inputs)}")
+    sources = with_pages(sources, predictor.detector.levels)
     images = [source for source in sources if not source.is_video]
     videos = [source for source in sources if source.is_video]
     names = list(FILE_NAMES)
@@ -82,6 +84,7 @@ def predict(
 @dataclass
 class _ImageBatches:
     sources: list[Source]
+    levels: Levels
     preprocess: Preprocessor
     size: int
     keep_images: bool
@@ -91,7 +94,8 @@ class _ImageBatches:
         read, faults = [], []
         for index in range(first, min(first + self.size, len(self.sources))):
             try:
-                read.append((index, read_image(self.sources[index].path)))
+                source = self.sources[index]
+                read.append((index, open_image(source.path, self.levels, source.page or 0)))
             except UserError as error:
                 faults.append(str(error))
         batches = self.preprocess([image for _, image in read])
@@ -123,7 +127,8 @@ class _Job:
     def _images(self, sources: list[Source]) -> None:
         detector = self.predictor.detector
         size = detector.batch_size
-        dataset = _ImageBatches(sources, detector.preprocess, size, self.pictures or self.explained)
+        keep_images = self.pictures or self.explained
+        dataset = _ImageBatches(sources, detector.levels, detector.preprocess, size, keep_images)
         saving: deque[Future] = deque()
         with (
             closing(prefetch(dataset, range(0, len(sources), size), detector.cfg)) as loader,
@@ -137,7 +142,8 @@ class _Job:
                 for (index, image), instances in zip(read, found, strict=True):
                     source = sources[index]
                     results = to_results(instances, source.image_id)
-                    self.predictions.add(source.path, results)
+                    page = {} if source.page is None else {"frame": source.page}
+                    self.predictions.add(source.path, results, **page)
                     if self.pictures:
                         saving.append(pool.submit(self._save_drawn, source.name, image, results))
                     if self.explained:
@@ -200,12 +206,12 @@ class _Job:
             if self.stopping():
                 logger.warning(f"{target} is partial: it has {writer.frames:,} frames.")
 
-    def _draw(self, image: np.ndarray, results: list[Result]) -> np.ndarray:
+    def _draw(self, image: Pixels, results: list[Result]) -> np.ndarray:
         if self.predictor.threshold is None:
             results = [r for r in results if r["score"] >= self.predictor.best_threshold]
         return drawing.draw_results(image, results, self.predictor.classes)
 
-    def _save_drawn(self, name: str, image: np.ndarray, results: list[Result]) -> None:
+    def _save_drawn(self, name: str, image: Pixels, results: list[Result]) -> None:
         self._save(name, self._draw(image, results))
 
     def _save(self, name: str, picture: np.ndarray) -> None:

@@ -4,22 +4,20 @@ docs/default.md gives them as a table. They apply to the keys that are ``auto``.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from timm_d2 import traces_at_any_size
 
 from ..checkpoint.weights import TIMM_SCHEME
-from ..config import SIZE_MULTIPLE, Settings
+from ..config import Settings
+from ..data.scale import LARGE, DefaultView, default_view
 from ..data.statistics import SplitStatistics
+from .viewing import choose_scale, scale_of, training_side
 
 _TRANSFORMER, _CONVOLUTIONAL = "vit_small_patch14_dinov2.lvd142m", "resnet18.a1_in1k"
-# Sizes of objects, as shares of the image's longer side.
-_LARGE, _MEDIUM, _TINY = 0.19, 0.15, 0.07
 _FEW_IMAGES = 600
-# Tiny objects are shown at about this many pixels across, in images of up to this side.
-_TINY_PIXELS, _LARGEST_SIDE = 40, 2048
 # What shapes the model, and so must stay as it is when a run is fine-tuned.
 _MODEL_KEYS = ("MODEL.TIMM.NAME", "MODEL.TIMM.FROZEN", "MODEL.FOUNDATION.", "MODEL.DIAGNET.HEAD.")
 
@@ -30,11 +28,6 @@ def _choose(settings: Settings, reason: str, values: dict[str, Any]) -> None:
         if settings.is_auto(key):
             settings.choose(key, value, reason)
             reason = ""
-
-
-def _all_tiny(train: SplitStatistics) -> bool:
-    median, largest = np.quantile(train.object_sizes, [0.5, 0.9])
-    return bool(median < _TINY and largest < 2 * _TINY)
 
 
 def with_trunk(asked: Settings, train: SplitStatistics, trained_as: dict[str, Any]) -> Settings:
@@ -53,18 +46,18 @@ def with_trunk(asked: Settings, train: SplitStatistics, trained_as: dict[str, An
         weights = settings["MODEL.WEIGHTS"]
         if weights.startswith(TIMM_SCHEME):
             name, reason = weights.removeprefix(TIMM_SCHEME), "the network of MODEL.WEIGHTS"
-        elif _all_tiny(train):
-            name, reason = _CONVOLUTIONAL, "all objects are tiny, which needs fine strides"
+        elif default_view(train).fine_strides:
+            name, reason = _CONVOLUTIONAL, "the objects are tiny, which needs fine strides"
         else:
             name, reason = _TRANSFORMER, "its features serve without tuning"
         _choose(settings, reason, {"MODEL.TIMM.NAME": name.partition(".")[0]})
         _choose(settings, "", {"MODEL.WEIGHTS": TIMM_SCHEME + name})
-        if name == _CONVOLUTIONAL and _all_tiny(train):
+        if name == _CONVOLUTIONAL and default_view(train).fine_strides:
             maps = ["res2", "res3", "res4"]
             _choose(
                 settings, "", {"MODEL.TIMM.FROZEN": False, "MODEL.FOUNDATION.TRUNK_FEATURES": maps}
             )
-        elif name == _TRANSFORMER and np.median(train.object_sizes) < _LARGE:
+        elif name == _TRANSFORMER and np.median(train.object_sizes) < LARGE:
             maps = ["block6", "block9", "block12"]
             _choose(settings, "", {"MODEL.FOUNDATION.TRUNK_FEATURES": maps})
     frozen = settings["MODEL.WEIGHTS"] != "" or settings["MODEL.TIMM.PRETRAINED"]
@@ -79,51 +72,55 @@ def has_frozen_trunk(settings: Settings) -> bool:
 
 
 def choose_recipe(settings: Settings, train: SplitStatistics, device: str, processes: int) -> None:
-    if _all_tiny(train):
-        _choose_view_of_tiny_objects(settings, train)
-    else:
-        _choose_view(settings, train, device)
+    view = default_view(train, on_cpu=device == "cpu")
+    is_default_model = settings.is_auto("INPUT.WINDOW")
+    size = np.median(train.object_sizes)
+    reason = f"the median object spans {size:.1%} of its image, and there are {train.images:,}"
+    _choose(settings, reason, {"INPUT.LETTERBOX": view.side})
+    choose_scale(settings, train, view if is_default_model else None)
+    seen = _Seen.of(settings, train)
+    _choose_window(settings, train, view, seen)
     if settings.is_auto("INPUT.TEST_SQUARE"):
         square = not traces_at_any_size(settings["MODEL.TIMM.NAME"])
         reason = "this network exports at one size only" if square else ""
         _choose(settings, reason, {"INPUT.TEST_SQUARE": square})
-    _choose_widths(settings, train)
-    _choose_augmentation(settings, train)
-    _choose_length(settings, train, device, processes)
+    _choose_widths(settings, seen)
+    _choose_augmentation(settings, view, seen)
+    _choose_length(settings, seen, device, processes)
 
 
-def _side(pixels: float) -> int:
-    return max(round(pixels / SIZE_MULTIPLE), 1) * SIZE_MULTIPLE
+class _Seen(NamedTuple):
+    """The training data at its scale, as if it were cut into images that fit the letterbox."""
+
+    images: int
+    object_sizes: np.ndarray  # as shares of the letterbox
+    fewest_samples: int  # to see each image four times, and all of the area once
+
+    @classmethod
+    def of(cls, settings: Settings, train: SplitStatistics) -> "_Seen":
+        side, scale = training_side(settings, train), scale_of(settings)
+        images = round(scale.areas(train, side).sum())
+        # A window is about half of such an image.
+        fewest = max(4 * train.images, 2 * images)
+        return cls(images, scale.object_pixels(train, side) / side, fewest)
+
+    @property
+    def are_large(self) -> bool:
+        return bool(np.median(self.object_sizes) >= LARGE)
 
 
-def _choose_view(settings: Settings, train: SplitStatistics, device: str) -> None:
-    size = float(np.median(train.object_sizes))
-    side = 384 if size >= _LARGE else 448 if size >= _MEDIUM else 512
-    reason = f"the median object spans {size:.0%} of its image"
-    if device == "cpu" and train.images > 3 * _FEW_IMAGES and side > 384:
-        side, reason = 384, f"{reason}, and a CPU must run the trunk on {train.images:,}"
-    _choose(settings, reason, {"INPUT.LETTERBOX": side, "INPUT.MAX_ZOOM": 0.0})
-    # The windows leave out most of the padding, and some of the image.
-    height, width = np.median(train.image_sizes / train.image_sizes.max(1, keepdims=True), axis=0)
-    shares = [0.83, 0.91] if size >= _LARGE else [320 / side] * 2
-    _choose(settings, "", {"INPUT.WINDOW": shares[::-1] if height > width else shares})
-
-
-def _choose_view_of_tiny_objects(settings: Settings, train: SplitStatistics) -> None:
-    """Microscopes give one scale at any size of image; cameras give one scene at any resolution."""
-    shares, pixels = train.object_sizes, train.object_pixels
-    if np.log(pixels).std() < np.log(shares).std() + 0.15:
-        zoom = round(_TINY_PIXELS / float(np.median(pixels)), 2)
-        side = _side(min(zoom * train.image_sizes.max(), _LARGEST_SIDE))
-        reason = f"objects are about {np.median(pixels):.0f} px, whatever the image's size"
-        _choose(settings, reason, {"INPUT.MAX_ZOOM": zoom})
+def _choose_window(
+    settings: Settings, train: SplitStatistics, view: DefaultView, seen: _Seen
+) -> None:
+    """The windows leave out most of the padding, and some of the image."""
+    height, width = np.median(train.image_sizes / train.image_sides[:, None], axis=0)
+    if view.fine_strides:
+        shares = [min(view.side / training_side(settings, train), 1.0)] * 2
+    elif seen.are_large:
+        shares = [0.83, 0.91]
     else:
-        side = _side(min(_TINY_PIXELS / np.median(shares), _LARGEST_SIDE))
-        _choose(settings, "", {"INPUT.MAX_ZOOM": 0.0})
-    reason = f"the median object spans {np.median(shares):.1%} of its image"
-    _choose(settings, reason, {"INPUT.LETTERBOX": side})
-    share = min(256 / max(settings["INPUT.LETTERBOX"], 1), 1.0)
-    _choose(settings, "", {"INPUT.WINDOW": [share, share]})
+        shares = [min(320 / min(view.side, training_side(settings, train)), 1.0)] * 2
+    _choose(settings, "", {"INPUT.WINDOW": shares[::-1] if height > width else shares})
 
 
 def _spread(sizes: np.ndarray) -> float:
@@ -132,8 +129,8 @@ def _spread(sizes: np.ndarray) -> float:
     return math.log(upper / lower)
 
 
-def _choose_widths(settings: Settings, train: SplitStatistics) -> None:
-    are_large = np.median(train.object_sizes) >= _LARGE
+def _choose_widths(settings: Settings, train: _Seen) -> None:
+    are_large = train.are_large
     levels = ["p4", "p5"] if are_large else ["p3", "p4", "p5"]
     reason = "most objects are large" if are_large else "small objects need stride 8"
     _choose(settings, reason, {"MODEL.DIAGNET.HEAD.IN_FEATURES": levels})
@@ -145,19 +142,21 @@ def _choose_widths(settings: Settings, train: SplitStatistics) -> None:
     _choose(settings, "", widths)
 
 
-def _choose_augmentation(settings: Settings, train: SplitStatistics) -> None:
+def _choose_augmentation(settings: Settings, view: DefaultView, train: _Seen) -> None:
     if _spread(train.object_sizes) < 0.4:
-        values, reason = {"INPUT.SCALE": 0.2, "INPUT.MOSAIC": 0.0}, "objects are all of a size"
-    elif _all_tiny(train):
-        values, reason = {"INPUT.SCALE": 0.35, "INPUT.MOSAIC": 0.0}, ""
+        zoom, mosaic, reason = 0.2, 0.3, "objects are all of a size"
     else:
-        values, reason = {"INPUT.MOSAIC": 0.5, "INPUT.SCALE": 0.35}, "objects vary in size"
-    _choose(settings, reason, values)
+        zoom, mosaic, reason = 0.35, 0.5, "objects vary in size"
+    _choose(
+        settings,
+        reason,
+        {"INPUT.SCALE": zoom, "INPUT.MOSAIC": 0.0 if view.fine_strides else mosaic},
+    )
 
 
-def _choose_length(settings: Settings, train: SplitStatistics, device: str, processes: int) -> None:
+def _choose_length(settings: Settings, train: _Seen, device: str, processes: int) -> None:
     """On a CPU, a few thousand images take ten minutes of two cores, and fewer take less."""
-    are_large = np.median(train.object_sizes) >= _LARGE
+    are_large = train.are_large
     blocks, tune_from, trunk_rate = 0, 0.0, 0.1
     if not has_frozen_trunk(settings):
         batch, samples, reason = 4, 8000, "the whole trunk is trained"
@@ -174,13 +173,13 @@ def _choose_length(settings: Settings, train: SplitStatistics, device: str, proc
         samples *= 3
         if has_frozen_trunk(settings) and not blocks:
             blocks, tune_from, trunk_rate, reason = 8, 0.7, 0.015, "a GPU has time for it"
-    samples = max(round(samples * min(math.sqrt(train.images / 50), 1)), 4 * train.images)
+    samples = max(round(samples * min(math.sqrt(train.images / 50), 1)), train.fewest_samples)
 
     parts = processes * settings["SOLVER.ACCUMULATION"]
     batch = math.ceil(batch / parts) * parts
-    _choose(settings, f"{train.images:,} images", {"SOLVER.IMS_PER_BATCH": batch})
+    _choose(settings, f"the data is worth {train.images:,} images", {"SOLVER.IMS_PER_BATCH": batch})
     steps = math.ceil(samples / settings["SOLVER.IMS_PER_BATCH"])
-    by_steps = "" if settings["SOLVER.EPOCHS"] else f"{samples / train.images:.0f} epochs"
+    by_steps = "" if settings["SOLVER.EPOCHS"] else f"{samples:,} samples"
     _choose(settings, by_steps, {"SOLVER.MAX_ITER": steps})
     if settings["INPUT.WARP_FEATURES"] is False:
         blocks = 0  # There is no first phase to follow.

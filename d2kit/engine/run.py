@@ -128,7 +128,7 @@ def _test(job: Job, detector: Detector) -> dict[str, Metrics]:
         metrics, evaluator = evaluate(detector, split, output)
         if metrics:
             if not results:
-                job.folder.write_analysis(analyse(evaluator))
+                job.folder.write_analysis(analyse(evaluator, detector.levels))
             results[name] = metrics
             logger.info(f"Scores on {name}:\n{format_metrics(metrics)}")
     return results

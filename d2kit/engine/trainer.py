@@ -55,7 +55,7 @@ class Trainer(TrainerBase):
             )
         self._frozen = None
         if self.start_iter < self.schedule.cached_until:
-            self._frozen = FrozenTrunk(self.cfg, self.model, train)
+            self._frozen = FrozenTrunk(self.cfg, self.model, self.batches.augment.images)
         self._wrapped: Any = self.model
         if comm.get_world_size() > 1:
             has_phases = self.model.has_phases or self.cfg.SOLVER.TUNE.BLOCKS > 0

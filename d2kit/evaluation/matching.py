@@ -7,6 +7,7 @@ import numpy as np
 from pycocotools import mask as mask_util
 
 from ..data.records import Kind, Split
+from .crowded import MAX_PAIRS, parts
 
 
 def xywh(boxes: np.ndarray) -> np.ndarray:
@@ -49,6 +50,25 @@ def match_image(
         across_classes: detections that are left over then claim objects of other classes.
     """
     objects = split.objects(index)
+    if len(objects) * len(boxes) <= MAX_PAIRS:
+        return _match(split, objects, boxes, labels, threshold, across_classes)
+    corners = np.concatenate([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], axis=1)
+    of_objects, of_boxes = parts(split.boxes[objects], corners, boxes[:, 2:].prod(1))
+    claimed = np.full(len(boxes), -1)
+    for part in np.unique(of_boxes):
+        own, among = of_boxes == part, objects[of_objects == part]
+        claimed[own] = _match(split, among, boxes[own], labels[own], threshold, across_classes)
+    return claimed
+
+
+def _match(
+    split: Split,
+    objects: np.ndarray,
+    boxes: np.ndarray,
+    labels: np.ndarray,
+    threshold: float,
+    across_classes: bool,
+) -> np.ndarray:
     kinds, ious = split.kinds[objects], overlaps(split, objects, boxes)
     counted = kinds == Kind.OBJECT
     # An object that counts is preferred to any that does not.

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +12,12 @@ import numpy as np
 from pycocotools import mask as mask_util
 
 from ..data.records import Kind, Split
+from .crowded import MAX_PAIRS, parts
 
 # A COCO result in which "image_id" indexes a split's images and "category_id" its classes.
 Result = dict[str, Any]
+_Rows = list[dict[str, Any]]  # COCO annotations
+_Sizes = dict[int, list[int]]  # by image id
 
 logger = logging.getLogger(__name__)
 
@@ -71,24 +75,80 @@ def score(split: Split, results: list[Result], task: str, limit: int) -> Scores:
         range(len(split)), key=lambda i: (str(type(split.image_ids[i])), split.image_ids[i])
     )
     ids = (np.argsort(order) + 1).tolist()
+    truth, found = _ground_truth(split, ids, task), [_detection(r, ids, task) for r in results]
+    sizes = dict(zip(ids, split.sizes.tolist(), strict=True))
+    objects, detections = (Counter(row["image_id"] for row in rows) for rows in (truth, found))
+    crowded = {image for image in ids if objects[image] * detections[image] > MAX_PAIRS}
+    if not crowded:
+        return _evaluate(sizes, truth, found, split.classes, task, limit)
+    divided = _divided(sizes, truth, _best(found, limit), crowded)
+    scores = _evaluate(*divided, split.classes, task, limit)
+    # The limits of 1 and 10 concern whole images.
+    few = _evaluate(sizes, truth, _best(found, 10), split.classes, task, limit)
+    scores.precision[..., :2], scores.recall[..., :2] = few.precision[..., :2], few.recall[..., :2]
+    return scores
+
+
+def _evaluate(
+    sizes: _Sizes, truth: _Rows, found: _Rows, classes: list[str], task: str, limit: int
+) -> Scores:
     header = {
         "images": [
-            {"id": ids[i], "height": height, "width": width, "file_name": ""}
-            for i, (height, width) in enumerate(split.sizes.tolist())
+            {"id": image, "height": height, "width": width, "file_name": ""}
+            for image, (height, width) in sizes.items()
         ],
-        "categories": [{"id": i + 1, "name": name} for i, name in enumerate(split.classes)],
+        "categories": [{"id": i + 1, "name": name} for i, name in enumerate(classes)],
     }
-    detections = [_detection(r, ids, task) for r in results]
-    truth, found = (
+    true_set, found_set = (
         hotcoco.COCO({**header, "annotations": [{**a, "id": i} for i, a in enumerate(rows, 1)]})
-        for rows in (_ground_truth(split, ids, task), detections)
+        for rows in (truth, found)
     )
-    evaluation = hotcoco.COCOeval(truth, found, task)
+    evaluation = hotcoco.COCOeval(true_set, found_set, task)
     evaluation.params.max_dets = [1, 10, limit]
     evaluation.evaluate()
     evaluation.accumulate()
     tables: Any = evaluation.eval
-    return Scores(tables["precision"], tables["recall"], split.classes, limit)
+    return Scores(tables["precision"], tables["recall"], classes, limit)
+
+
+def _best(found: _Rows, limit: int) -> _Rows:
+    """The first ``limit`` of each class in each image."""
+    seen: Counter = Counter()
+    best = []
+    for row in sorted(found, key=lambda row: -row["score"]):
+        seen[key := (row["image_id"], row["category_id"])] += 1
+        if seen[key] <= limit:
+            best.append(row)
+    return best
+
+
+def _divided(
+    sizes: _Sizes, truth: _Rows, found: _Rows, crowded: set[int]
+) -> tuple[_Sizes, _Rows, _Rows]:
+    """The same, with an image of its own for each part of a ``crowded`` one."""
+    by_image: dict[int, tuple[_Rows, _Rows]] = {image: ([], []) for image in sorted(sizes)}
+    for side, rows in enumerate((truth, found)):
+        for row in rows:
+            by_image[row["image_id"]][side].append(row)
+    new_sizes: _Sizes = {}
+    new_rows: tuple[_Rows, _Rows] = [], []
+    for image, sides in by_image.items():
+        numbers = tuple(np.zeros(len(rows), int) for rows in sides)
+        if image in crowded:
+            areas = np.array([row["area"] for row in sides[1]])
+            numbers = parts(_corners(sides[0]), _corners(sides[1]), areas)
+        first, count = len(new_sizes) + 1, max(own.max(initial=0) for own in numbers) + 1
+        new_sizes |= dict.fromkeys(range(first, first + count), sizes[image])
+        for new, rows, own in zip(new_rows, sides, numbers, strict=True):
+            new += [
+                row | {"image_id": first + n} for row, n in zip(rows, own.tolist(), strict=True)
+            ]
+    return new_sizes, *new_rows
+
+
+def _corners(rows: _Rows) -> np.ndarray:
+    boxes = np.array([row.get("bbox") or mask_util.toBbox(row["segmentation"]) for row in rows])
+    return np.concatenate([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], 1)
 
 
 def _detection(result: Result, ids: list[int], task: str) -> dict[str, Any]:

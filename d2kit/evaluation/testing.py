@@ -1,13 +1,15 @@
 """Running a model over splits and scoring it, on any number of processes."""
 
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
 from detectron2.evaluation import DatasetEvaluator, DatasetEvaluators
 from detectron2.utils import comm
 from tqdm import tqdm
 
-from ..data.images import read_image
+from ..data.images import Pixels, open_image
+from ..data.levels import Levels
 from ..data.loader import prefetch
 from ..data.records import Split
 from ..data.views import Preprocessor
@@ -19,13 +21,16 @@ from .voc import VOCEvaluator
 Metrics = dict[str, dict[str, float]]  # by task, then by name
 
 
+@dataclass
 class _TestBatches:
-    def __init__(self, split: Split, preprocess: Preprocessor, batch_size: int) -> None:
-        self.split, self.preprocess, self.batch_size = split, preprocess, batch_size
+    split: Split
+    levels: Levels
+    preprocess: Preprocessor
+    batch_size: int
 
-    def __getitem__(self, first: int) -> tuple[list, list[Batch]]:
+    def __getitem__(self, first: int) -> tuple[list, list[Batch | Pixels]]:
         chosen = slice(first, first + self.batch_size)
-        images = [read_image(file) for file in self.split.files[chosen]]
+        images = [open_image(file, self.levels) for file in self.split.files[chosen]]
         return self.split.image_ids[chosen], self.preprocess(images)
 
 
@@ -46,9 +51,8 @@ def evaluate(
     size = detector.batch_size
     starts = range(comm.get_rank() * size, len(split), comm.get_world_size() * size)
     hidden = None if comm.is_main_process() else True
-    with closing(
-        prefetch(_TestBatches(split, detector.preprocess, size), starts, detector.cfg)
-    ) as loader:
+    dataset = _TestBatches(split, detector.levels, detector.preprocess, size)
+    with closing(prefetch(dataset, starts, detector.cfg)) as loader:
         for ids, batches in tqdm(loader, "Scoring", len(starts), leave=False, disable=hidden):
             outputs = [{"instances": instances} for instances in detector(batches)]
             together.process([{"image_id": image_id} for image_id in ids], outputs)

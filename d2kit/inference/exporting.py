@@ -7,6 +7,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -15,7 +16,8 @@ from timm_d2 import TimmBackbone, traces_at_any_size
 
 from ..checkpoint.run_folder import RunFolder
 from ..data.folders import Folder
-from ..data.images import read_image
+from ..data.images import open_image
+from ..data.levels import Levels
 from ..data.synthetic import scene
 from ..utils.errors import UserError
 from ..utils.files import atomic_write, check_replaceable
@@ -25,7 +27,7 @@ from .onnx_check import verify
 from .onnx_graph import to_onnx
 from .predictor import Predictor
 
-_IMAGES = 3
+_IMAGES, _EXAMPLE_SIDE = 3, 1024
 # The last key of the metadata, as ONNX stores it at the end of every file written here.
 _MARK = b"\n\x0ebest_threshold\x12"
 
@@ -46,13 +48,15 @@ def export(run: Path, output: Path, image_inputs: Sequence[str] = ()) -> None:
     detector = predictor.detector
     _check_exportable(detector, run)
     if image_inputs:
-        images = _given_images(image_inputs)
+        images = _given_images(image_inputs, detector.levels)
     else:
-        images = iter(_own_images(RunFolder.around(run), detector.cfg.DATASETS.PATH))
+        images = iter(_own_images(RunFolder.around(run), detector))
     name, example = next(images)
     metadata = {
         "classes": json.dumps(predictor.classes),
         "category_ids": json.dumps(predictor.category_ids),
+        "pixels": json.dumps(_pixel_rule(detector)),
+        "tiling": json.dumps(_tiling(detector)),
         "best_threshold": json.dumps(predictor.best_threshold),
     }
     model = to_onnx(detector, example, metadata)
@@ -64,6 +68,24 @@ def export(run: Path, output: Path, image_inputs: Sequence[str] = ()) -> None:
         logger.info(f"It matches PyTorch on {agreeing} detections.")
     else:
         logger.warning("It runs, but the model found nothing distinct to compare. Try --images.")
+
+
+def _pixel_rule(detector: Detector) -> dict[str, Any]:
+    return {"bands": detector.levels.bands or None, "range": detector.levels.range}
+
+
+def _tiling(detector: Detector) -> dict[str, Any]:
+    """How to cut a large image so that the file, which sees its input whole, keeps the scale."""
+    preprocess = detector.preprocess
+    resizing, sides = preprocess.resizing, preprocess.trained_sides
+    typical = resizing.factor(np.array([sides[0], sides[0]])) if sides else None
+    short, long = preprocess.limits
+    return {
+        "tile": short or long,
+        "overlap": preprocess.overlap,
+        "pixel_scale": resizing.pixel_scale or typical,
+        "longer_side": None if resizing.pixel_scale else round(resizing.limits[1]),
+    }
 
 
 def _check_exportable(detector: Detector, run: Path) -> None:
@@ -86,19 +108,25 @@ def _check_exportable(detector: Detector, run: Path) -> None:
         )
 
 
-def _given_images(inputs: Sequence[str]) -> Iterator[NamedImage]:
+def _example(path: str, levels: Levels) -> np.ndarray:
+    """The file gives each mask the size of its input, so of a large image it gets a corner."""
+    return np.ascontiguousarray(open_image(path, levels)[:_EXAMPLE_SIDE, :_EXAMPLE_SIDE])
+
+
+def _given_images(inputs: Sequence[str], levels: Levels) -> Iterator[NamedImage]:
     sources, empty = expand(inputs)
     if empty:
         raise UserError(f"{empty[0]}: no such image. Correct it, or leave out --images.")
     for source in sources:
         if source.is_video:
             raise UserError(f"{source.path}: is a video. Give --images only images.")
-    return ((source.path, read_image(source.path)) for source in sources)
+    return ((source.path, _example(source.path, levels)) for source in sources)
 
 
-def _own_images(run: RunFolder, data: str) -> list[NamedImage]:
+def _own_images(run: RunFolder, detector: Detector) -> list[NamedImage]:
     """Those that the run was scored on; else its report's; else generated ones."""
-    if data and (images := _validation_images(data, run.held_out())):
+    data = detector.cfg.DATASETS.PATH
+    if data and (images := _validation_images(data, run.held_out(), detector.levels)):
         return images
     if worst := run.analysis().get("worst", [])[:_IMAGES]:
         files = [io.BytesIO(base64.b64decode(entry["prediction"])) for entry in worst]
@@ -109,11 +137,11 @@ def _own_images(run: RunFolder, data: str) -> list[NamedImage]:
     return [("a generated image", scene(rng, 480, 640)[0]) for _ in range(_IMAGES)]
 
 
-def _validation_images(data: str, held_out: list[str] | None) -> list[NamedImage]:
+def _validation_images(data: str, held_out: list[str] | None, levels: Levels) -> list[NamedImage]:
     try:
         splits = Folder(data).read(["val"], held_out, with_images=False)
         files = splits["val"].files[:_IMAGES] if "val" in splits else []
-        images = [(file, read_image(file)) for file in files]
+        images = [(file, _example(file, levels)) for file in files]
     except UserError:
         images = []
     if not images:

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..data.images import IMAGE_SUFFIXES, list_files
+from ..data.images import IMAGE_SUFFIXES, count_pages, list_files
+from ..data.levels import Levels
 from ..utils.files import valid_text
 
 VIDEO_SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm"})
@@ -21,6 +22,7 @@ class Source(NamedTuple):
     path: str
     image_id: int | str
     name: str  # of its picture or video, relative to the output folder
+    page: int | None = None  # of a file that has several
 
     @property
     def is_video(self) -> bool:
@@ -55,6 +57,21 @@ def expand(
         if not found:
             empty.append(given)
     return _name(files), empty
+
+
+def with_pages(sources: Sequence[Source], levels: Levels) -> list[Source]:
+    """A TIFF of several pages becomes a source for each, whose pictures share a folder."""
+    expanded = []
+    for source in sources:
+        if (pages := count_pages(source.path, levels)) == 1:
+            expanded.append(source)
+            continue
+        folder, digits = source.name.removesuffix(".jpg"), len(str(pages - 1))
+        expanded += [
+            Source(source.path, f"{source.image_id}:{n}", f"{folder}.pages/{n:0{digits}}.jpg", n)
+            for n in range(pages)
+        ]
+    return expanded
 
 
 def _search(pattern: str) -> list[Path]:

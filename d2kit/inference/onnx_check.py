@@ -109,7 +109,7 @@ def _run_both(
         *outputs, resized = session.run(None, {"image": image})
     except (Fail, InvalidArgument, RuntimeException) as error:
         raise ExportDiffers(name, f"it does not run ({str(error)[:200]})") from None
-    (batch,) = detector.preprocess([image])
+    (batch,) = detector.preprocess.whole([image])
     wanted = batch["images"].numpy()
     if resized.shape != wanted.shape:
         raise ExportDiffers(name, f"it resizes to {resized.shape[1:3]}, not {wanted.shape[1:3]}")

@@ -1,5 +1,6 @@
 """A trained run as a function from images to objects."""
 
+import logging
 import warnings
 from collections.abc import Iterable, Sequence
 from itertools import batched
@@ -16,18 +17,19 @@ from torch import Tensor
 from ..checkpoint.agreement import check_scoring
 from ..checkpoint.run_folder import RunFolder
 from ..checkpoint.weights import Weights, read_weights
-from ..config.settings import command_line, continuing, merge
+from ..config.defaults import AUTO_IN_VIEW
+from ..config.settings import DETECTION_LIMITS, command_line, continuing, merge
 from ..config.usage import refuse_unused
 from ..config.validation import choose_device, validate
 from ..data.decoding import samples_of
-from ..data.images import MAX_PIXELS, TOO_LARGE, read_image, usable_cores
+from ..data.images import MAX_TIFF_PIXELS, Pixels, count_pages, open_image, usable_cores
 from ..data.levels import Levels
 from ..data.loader import suitable_workers
 from ..modeling.building import keys_to_check
-from ..ops.masks import paste
 from ..utils.errors import UserError
 from ..utils.process import ignore_dependency_warnings
 from .detector import Detector
+from .lazy_masks import MaskedInstances
 
 ImageLike = str | Path | np.ndarray | Tensor | Image.Image
 # The beginnings of the keys that prediction reads, and of those among them that it does not.
@@ -46,6 +48,8 @@ _FOR_TRAINING = (
     "SPEED.COMPILE",
     "TEST.EVAL_PERIOD",
 )
+
+logger = logging.getLogger(__name__)
 
 
 class Predictor:
@@ -94,27 +98,23 @@ class Predictor:
     def __call__(self, images: ImageLike | Iterable[ImageLike]) -> Any:
         """
         Args:
-            images: a path, a Pillow image or a BGR uint8 array (H, W, 3); or several.
+            images: a path, a Pillow image or a BGR array (H, W, 3); or several.
 
         Returns:
             ``{"instances": Instances}``, or a list of them for several images. The fields are
-            ``pred_boxes``, ``scores``, ``pred_classes`` and, with masks, ``pred_masks`` (D, H, W).
+            ``pred_boxes``, ``scores``, ``pred_classes`` and, with masks, ``pred_masks`` (D, H, W),
+            which is made on first use.
         """
         is_stack = isinstance(images, np.ndarray | Tensor) and images.ndim == 4
         if isinstance(images, ImageLike) and not is_stack:
             return self([images])[0]
         results = []
         for group in batched(images, self.detector.batch_size):  # type: ignore[arg-type]
-            for found in self.detect([_rgb(image) for image in group]):
-                if found.has("mask_probs"):
-                    found.pred_masks = paste(
-                        found.mask_probs, found.pred_boxes.tensor, *found.image_size
-                    )
-                    found.remove("mask_probs")
-                results.append({"instances": found})
+            found = self.detect([_rgb(image, self.detector.levels) for image in group])
+            results += [{"instances": MaskedInstances.of(instances)} for instances in found]
         return results
 
-    def detect(self, images: list[np.ndarray]) -> list[Instances]:
+    def detect(self, images: Sequence[Pixels]) -> list[Instances]:
         """The :class:`Detector`'s output for one batch of RGB arrays."""
         return self.detector(self.detector.preprocess(images), self.threshold or 0)
 
@@ -127,10 +127,14 @@ def _config(weights: Weights, opts: Sequence[Any], device: str, fp32: bool) -> C
     for key in wishes.given:
         if not key.startswith(_USED) or key.startswith(_FOR_TRAINING):
             raise UserError(f"opts: {key} would have no effect on prediction. Leave it out.")
-    if wishes.is_auto("INPUT.TEST_ZOOM"):
-        raise UserError("opts: INPUT.TEST_ZOOM must be a number, as there is no data to choose by")
+        if key in (*AUTO_IN_VIEW, "INPUT.TEST_ZOOM") and wishes.is_auto(key):
+            raise UserError(f"opts: {key} cannot be auto, as there is no data to choose by")
     settings = continuing(weights.plan, wishes, weights.source)
     refuse_unused(settings, keys_to_check(settings))
+    if wishes.given.keys() & DETECTION_LIMITS.keys():
+        settings.choose_if_auto("TEST.GROW_LIMITS", False, "")
+    if settings["TEST.SCALE"] in ("scene", "pixels") and not settings["DATASETS.IMAGE_SIDES"]:
+        raise UserError("opts: the run does not record its images' sizes; give TEST.SCALE a number")
     device = choose_device(wishes["MODEL.DEVICE"] if device == "auto" else device)
     settings.choose("MODEL.DEVICE", device, "")
     if wishes.is_auto("DATALOADER.NUM_WORKERS"):
@@ -142,18 +146,26 @@ def _config(weights: Weights, opts: Sequence[Any], device: str, fp32: bool) -> C
     return cfg
 
 
-def _rgb(image: Any) -> np.ndarray:
+def _rgb(image: Any, levels: Levels) -> Pixels:
     if isinstance(image, str | Path):
-        return read_image(image)
+        if (pages := count_pages(image, levels)) > 1:
+            logger.warning(f"{image}: this is the first of {pages} pages. `stream` gives them all.")
+        return open_image(image, levels)
     if isinstance(image, Image.Image):
-        return Levels().convert(samples_of(image), "The image")
+        return levels.convert(samples_of(image), "A Pillow image")
     array = image.numpy(force=True) if isinstance(image, Tensor) else np.asarray(image)
-    grey_or_colour = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))
-    if array.dtype != np.uint8 or not grey_or_colour or not array.size:
+    has_bands = array.ndim == 3 and (array.shape[2] in (1, 3, 4) or bool(levels.bands))
+    if array.dtype.kind not in "uif" or not (array.ndim == 2 or has_bands) or not array.size:
         raise UserError(
-            f"An image array must be (H, W, 3) uint8 BGR, not {array.shape} {array.dtype}. "
+            f"An image array must be (H, W, 3) BGR or (H, W), not {array.shape} {array.dtype}. "
             "For a (3, H, W) RGB tensor, give tensor.permute(1, 2, 0).flip(2)."
         )
-    if array.shape[0] * array.shape[1] > MAX_PIXELS:
-        raise UserError(f"The image {TOO_LARGE}")
-    return cv2.cvtColor(array, cv2.COLOR_BGR2RGB)
+    if array.shape[0] * array.shape[1] > MAX_TIFF_PIXELS:
+        raise UserError(f"The image is over the limit of {MAX_TIFF_PIXELS:,} pixels; divide it")
+    array = np.atleast_3d(array)
+    if array.shape[2] in (3, 4) and not levels.bands:
+        is_bytes = array.dtype == np.uint8  # OpenCV is many times faster than a copy in NumPy.
+        array = cv2.cvtColor(array, cv2.COLOR_BGR2RGB) if is_bytes else array[..., 2::-1]
+    elif array.shape[2] == 3:
+        array = array[..., ::-1]
+    return levels.convert(array, "An array")

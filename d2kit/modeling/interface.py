@@ -1,17 +1,21 @@
 """What every model offers to the rest of d2kit."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import ResNet
+from detectron2.modeling.proposal_generator import RPN
 from torch import Tensor, nn
 
 from apn_d2 import APN
 from diagnet_d2 import AnchorFreeHead
 from timm_d2 import TimmBackbone
 
+from ..config.settings import PROPOSALS_AFTER_NMS, PROPOSALS_BEFORE_NMS
 from ..ops.batch import Batch, holds_image
 
 # A batch's entries that begin so are the pretrained part's maps (N, H, W, C), given in its place.
@@ -75,6 +79,33 @@ class PaddedModel(nn.Module, ABC):
             return work(batch)
         finally:
             del part.forward
+
+    @contextmanager
+    def limited_to(self, detections: int) -> Iterator[None]:
+        """Raise the caps on an image's detections, and on the candidates that lead to them."""
+        caps = [(values, name, factor) for values, name, factor in self._caps() if name in values]
+        before = [values[name] for values, name, _ in caps]
+        for values, name, factor in caps:
+            values[name] = max(values[name], factor * detections)
+        try:
+            yield
+        finally:
+            for (values, name, _), value in zip(caps, before, strict=True):
+                values[name] = value
+
+    def _caps(self) -> Iterator[tuple[dict, Any, int]]:
+        """Each cap's dictionary and key, and how many of its kind a detection needs.
+
+        These are the names in Detectron2's heads, which a user's own will mostly inherit.
+        """
+        for module in self.network.modules():
+            attributes = vars(module)
+            yield attributes, "max_detections_per_image", 1
+            yield attributes, "test_topk_per_image", 1
+            yield attributes, "test_topk_candidates", 10
+            if isinstance(module, RPN):  # By whether it is training.
+                yield module.pre_nms_topk, False, PROPOSALS_BEFORE_NMS
+                yield module.post_nms_topk, False, PROPOSALS_AFTER_NMS
 
     def class_layers(self) -> list[ClassLayer]:
         return []

@@ -18,6 +18,9 @@ from .dispatch import constant, has_kernels
 
 __all__ = ["clip", "match", "nms", "regression_loss", "sample", "select_detections", "take"]
 
+# The NMS kernel holds a whole row in one block.
+MAX_KERNEL_BOXES = 2**14
+
 
 def nms(boxes: Tensor, groups: Tensor, valid: Tensor, threshold: float, limit: int) -> Tensor:
     """Which boxes (N, A) survive NMS within their row and group; at most ``limit`` a row.
@@ -27,7 +30,7 @@ def nms(boxes: Tensor, groups: Tensor, valid: Tensor, threshold: float, limit: i
         groups, valid: (N, A).
     """
     rows, count = valid.shape
-    if has_kernels(boxes.device):
+    if has_kernels(boxes.device) and count <= MAX_KERNEL_BOXES:
         from . import kernels
 
         keep = torch.zeros(rows, count, dtype=torch.int8, device=boxes.device)

@@ -53,6 +53,19 @@ def paste(probs: Tensor, boxes: Tensor, height: Any, width: Any) -> Tensor:
     return torch.cat([resample(p, b, xs, ys) >= 0.5 for p, b in groups])
 
 
+def paste_in_boxes(probs: Tensor, boxes: Tensor, height: int, width: int) -> Tensor:
+    """What :func:`paste` gives. On a CPU, memory that no box covers is never touched."""
+    if probs.is_cuda:
+        return paste(probs, boxes, height, width)
+    masks = torch.from_numpy(np.zeros((len(probs), height, width), bool))
+    corners = torch.cat([boxes[:, :2].floor(), boxes[:, 2:].ceil()], 1).int().tolist()
+    for i, (x0, y0, x1, y1) in enumerate(corners):
+        xs, ys = torch.arange(x0, min(x1, width)), torch.arange(y0, min(y1, height))
+        inside = resample(probs[i : i + 1], boxes[i : i + 1], xs[None] + 0.5, ys[None] + 0.5)
+        masks[i, y0:y1, x0:x1] = inside[0] >= 0.5
+    return masks
+
+
 def encode(probs: Tensor, boxes: Tensor, height: int, width: int) -> list[dict[str, Any]]:
     """The RLE of each mask that :func:`paste` would give, computed within its box alone."""
     corners = boxes.cpu().numpy()
@@ -79,7 +92,7 @@ def encode(probs: Tensor, boxes: Tensor, height: int, width: int) -> list[dict[s
 
 
 class BoxMasks:
-    """``gt_masks`` for Detectron2's own mask heads, from bitmaps (R, M, M) over boxes (R, 4)."""
+    """Bitmaps (R, M, M) over boxes (R, 4), as a field of ``Instances`` such as ``gt_masks``."""
 
     def __init__(self, masks: Tensor, boxes: Tensor) -> None:
         self.masks, self.boxes = masks, boxes

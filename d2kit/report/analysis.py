@@ -10,19 +10,20 @@ from typing import Any
 
 import numpy as np
 import torch
-from pycocotools import mask as mask_util
 
-from ..data.images import read_image
+from ..data.images import open_image
+from ..data.levels import Levels
 from ..data.records import Kind, Split
 from ..evaluation.coco import RecordsEvaluator
-from ..evaluation.matching import match_image, xywh
+from ..evaluation.matching import match_image
 from ..evaluation.scoring import Result, percent, score
+from ..ops.neighbours import iou, meeting_pairs
 from . import drawing
 
 _WORST_IMAGES, _THUMBNAIL_SIDE = 6, 480
 
 
-def analyse(evaluator: RecordsEvaluator) -> dict[str, Any]:
+def analyse(evaluator: RecordsEvaluator, levels: Levels) -> dict[str, Any]:
     split = evaluator.split
     by_image = defaultdict(list)
     for result in sorted(evaluator.results, key=lambda r: -r["score"]):
@@ -47,7 +48,7 @@ def analyse(evaluator: RecordsEvaluator) -> dict[str, Any]:
         },
         "overlapping": _overlapping_scores(evaluator),
         "worst": [
-            _example(split, i, shown.get(i, []), int(errors[i]))
+            _example(split, i, shown.get(i, []), int(errors[i]), levels)
             for i in np.argsort(-errors, kind="stable")[:_WORST_IMAGES].tolist()
             if errors[i]
         ],
@@ -110,8 +111,9 @@ def _overlapping_scores(evaluator: RecordsEvaluator) -> dict[str, float]:
     for index in np.flatnonzero(split.counts > 1).tolist():
         objects = split.objects(index)
         objects = objects[split.kinds[objects] <= Kind.DIFFICULT]
-        boxes = xywh(split.boxes[objects])
-        crowded = objects[(mask_util.iou(boxes, boxes, [0] * len(boxes)) >= 0.3).sum(1) > 1]
+        boxes = split.boxes[objects]
+        a, b = meeting_pairs(boxes, boxes)
+        crowded = objects[a[(a != b) & (iou(boxes[a], boxes[b]) >= 0.3)]]
         kinds[crowded] = split.kinds[crowded]
     limit = evaluator.scores["bbox"].limit
     scores = score(
@@ -124,10 +126,12 @@ def _overlapping_scores(evaluator: RecordsEvaluator) -> dict[str, float]:
     }
 
 
-def _example(split: Split, index: int, results: list[Result], errors: int) -> dict[str, Any]:
-    image = read_image(split.files[index])
+def _example(
+    split: Split, index: int, results: list[Result], errors: int, levels: Levels
+) -> dict[str, Any]:
+    image = open_image(split.files[index], levels)
     pictures = {
-        "truth": drawing.draw_truth(split, index, _THUMBNAIL_SIDE),
+        "truth": drawing.draw_truth(split, index, _THUMBNAIL_SIDE, levels),
         "prediction": drawing.draw_results(image, results, split.classes, _THUMBNAIL_SIDE),
     }
     encoded = {k: base64.b64encode(drawing.encode(v)).decode() for k, v in pictures.items()}

@@ -13,11 +13,13 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
-from ..data.images import read_image
+from ..data.images import Pixels, open_image, shrunk
+from ..data.levels import Levels
 from ..data.records import Kind, Split
 from ..ops import segmentations
 from ..utils.files import valid_text
 
+_LONGEST = 8192
 _GREY = (140, 140, 140)
 Colour = tuple[int, ...]
 
@@ -35,7 +37,7 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
 
 
 def draw(
-    image: np.ndarray,
+    image: Pixels,
     boxes: np.ndarray,
     texts: Sequence[str],
     colours: Sequence[Colour],
@@ -43,8 +45,9 @@ def draw(
     longest: int | None = None,
 ) -> np.ndarray:
     """A copy of an RGB image with objects on it, resized to a ``longest`` side if one is given."""
-    scale = longest / max(image.shape[:2]) if longest else 1
-    picture = Image.fromarray(image).resize([max(round(n * scale), 1) for n in image.shape[1::-1]])
+    longest = longest or min(max(image.shape[:2]), _LONGEST)
+    scale = longest / max(image.shape[:2])
+    picture = Image.fromarray(shrunk(image, longest))
     pen = ImageDraw.Draw(picture, "RGBA")
     shown = (boxes * scale).round().astype(int)
     for mask, (x0, y0, x1, y1), colour in zip(masks, shown.tolist(), colours, strict=False):
@@ -69,7 +72,7 @@ def _tag(pen: ImageDraw.ImageDraw, x: int, y: int, text: str, colour: Colour, si
 
 
 def draw_results(
-    image: np.ndarray, results: Sequence[dict], classes: Sequence[str], longest: int | None = None
+    image: Pixels, results: Sequence[dict], classes: Sequence[str], longest: int | None = None
 ) -> np.ndarray:
     """Draw COCO results whose "category_id" indexes ``classes``."""
     boxes = np.array([r["bbox"] for r in results]).reshape(-1, 4)
@@ -82,7 +85,7 @@ def draw_results(
     return draw(image, boxes, texts, colours, masks, longest)
 
 
-def draw_truth(split: Split, index: int, longest: int) -> np.ndarray:
+def draw_truth(split: Split, index: int, longest: int, levels: Levels | None = None) -> np.ndarray:
     objects = split.objects(index)
     texts, colours = [], []
     for label, kind in zip(split.labels[objects], map(Kind, split.kinds[objects]), strict=True):
@@ -91,7 +94,7 @@ def draw_truth(split: Split, index: int, longest: int) -> np.ndarray:
         colours.append(class_colour(label) if kind == Kind.OBJECT else _GREY)
     masks = (segmentations.parse(blob) if (blob := split.masks[j]) else None for j in objects)
     return draw(
-        read_image(split.files[index]), split.boxes[objects], texts, colours, masks, longest
+        open_image(split.files[index], levels), split.boxes[objects], texts, colours, masks, longest
     )
 
 

@@ -11,6 +11,7 @@ from apn_d2 import APN
 from apn_d2.apn import FeatureAttention
 from diagnet_d2 import GraphBlock
 
+from ..data.images import Pixels
 from ..inference.detector import Detector
 from ..modeling.speed.precision import autocast
 from . import drawing, plots
@@ -22,7 +23,7 @@ def can_explain(detector: Detector) -> bool:
     return any(isinstance(m, APN | GraphBlock) for m in detector.model.modules())
 
 
-def _watch(detector: Detector, image: np.ndarray) -> tuple[dict[nn.Module, Tensor], np.ndarray]:
+def _watch(detector: Detector, image: Pixels) -> tuple[dict[nn.Module, Tensor], np.ndarray]:
     """Each graph's map and each level's gates, and the share (2,) of the input that is image."""
     seen: dict[nn.Module, Tensor] = {}
 
@@ -31,7 +32,7 @@ def _watch(detector: Detector, image: np.ndarray) -> tuple[dict[nn.Module, Tenso
 
     modules = [m for m in detector.model.modules() if isinstance(m, GraphBlock | FeatureAttention)]
     hooks = [module.register_forward_hook(record) for module in modules]
-    (batch,) = detector.preprocess([image])
+    (batch,) = detector.preprocess.whole([image])
     try:
         with torch.no_grad(), autocast(detector.device, detector.cfg.TEST.AMP):
             detector.model({name: value.to(detector.device) for name, value in batch.items()})
@@ -69,7 +70,7 @@ def stage_weights(neck: APN, gates: dict[nn.Module, Tensor]) -> np.ndarray:
     return torch.stack(rows).numpy()
 
 
-def explain(detector: Detector, image: np.ndarray) -> np.ndarray:
+def explain(detector: Detector, image: Pixels) -> np.ndarray:
     """One picture of all that the model's necks did with an RGB image."""
     seen, share = _watch(detector, image)
     small = drawing.draw(image, np.zeros((0, 4)), [], [], longest=_SIDE)

@@ -110,7 +110,7 @@ def _diagonal_maps(results: list[RowResult]) -> np.ndarray:
     for result in results:
         detector = Predictor(result.finished[0].folder).detector
         (learned, *_), share = diagonal_maps(detector, image)
-        (batch,) = detector.preprocess([image])
+        (batch,) = detector.preprocess.whole([image])
         view = detector.preprocess.view(split.sizes[index])
         boxes = torch.from_numpy(view.to_canvas(split.boxes[objects[split.trainable[objects]]]))[
             None

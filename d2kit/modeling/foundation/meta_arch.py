@@ -153,7 +153,11 @@ class FoundationDetector(DiagNet):
         boxes, scores, features = self.propose(images)
         found = self.select(boxes, scores, image_sizes, nms)
         if self.mask_on:
-            found["masks"] = self.masks(images, features, found["boxes"])
+            slots = used = found["scores"].shape[1]
+            if not images.is_cuda and not torch.jit.is_tracing():  # The empty slots come last.
+                used = min((int((found["scores"] >= 0).sum(1).max()) // 8 + 1) * 8, slots)
+            masks = self.masks(images, features, found["boxes"][:, :used])
+            found["masks"] = F.pad(masks, (0, 0, 0, 0, 0, slots - used))
         return found
 
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:

@@ -102,6 +102,7 @@ def test_an_extended_run_that_was_stopped_has_one_set_of_weights(shapes, monkeyp
 def test_a_damaged_image_stops_a_run_that_is_saved_and_continues(workers, capsys):
     write_dataset("data", "coco", {f"{i}.png": [("cat", BOX)] for i in range(12)})
     opts = {"SOLVER__MAX_ITER": 6, "INPUT__MOSAIC": 0, "DATALOADER__NUM_WORKERS": workers}
+    opts["INPUT__PIXEL_RANGE"] = []  # Planning it would read the image, and refuse it at once.
     image = Path("data/train/3.png")
     intact = image.read_bytes()
     image.write_bytes(intact[:200] + bytes(800) + intact[1000:])

@@ -11,12 +11,15 @@ from torch.nn import functional as F
 from d2kit.config import load_config, with_values
 from d2kit.data.feature_cache import FeatureCache
 from d2kit.data.folders import Folder
+from d2kit.data.image_store import ImageStore
+from d2kit.data.levels import Levels
 from d2kit.data.loader import TrainBatches
 from d2kit.data.sampler import BatchPlan
-from d2kit.data.views import Preprocessor
+from d2kit.data.views import Resizing
 from d2kit.data.warping import warped_maps
 from d2kit.ops.batch import holds_image
 from d2kit.utils.files import cache_dir
+from d2kit.utils.sizes import padded_size
 
 SHAPES = {"fine": ShapeSpec(channels=3, stride=8), "coarse": ShapeSpec(channels=3, stride=16)}
 BYTES = 2 * 3 * (12 * 16 + 6 * 8)  # of one image of ``shapes``
@@ -34,9 +37,16 @@ class Network:
         return {name: colours(batch["images"], s.stride)[0] for name, s in SHAPES.items()}
 
 
-def cache_of(data, digest="a", budget=2**30, side=128):
+class Cache(FeatureCache):
+    def __getitem__(self, index):
+        height, width = padded_size(self.resizing(self.split.sizes[index]))
+        return self.maps(index, np.array([0, 0, width, height]))
+
+
+def cache_of(data, digest="a", budget=2**30, side=128, span=1):
     split = Folder(data).read(["train"])["train"]
-    return FeatureCache(split, Preprocessor((side, side), 0), SHAPES, Network(), digest, budget)
+    images, resizing = ImageStore(split, Levels(), 0), Resizing((span * side, span * side))
+    return Cache(images, resizing, side, SHAPES, Network(), digest, budget)
 
 
 def stored_bytes():
@@ -75,12 +85,19 @@ def test_it_keeps_to_its_bound_and_gives_the_same_maps_beyond_it(shapes):
     torch.testing.assert_close(found, [whole[i] for i in range(12)], rtol=0, atol=0)
 
 
+def test_the_blocks_of_a_large_image_make_up_its_maps(shapes):
+    whole, blocks = cache_of(shapes, side=384), cache_of(shapes, side=128, span=3)
+    torch.testing.assert_close(blocks[0], whole[0], rtol=0, atol=1)
+    assert (whole.compute.calls, blocks.compute.calls) == (1, 6 * 5)
+
+
 @pytest.mark.parametrize(
     "opts",
     [
         ["INPUT.MOSAIC", 0.5],
         ["INPUT.WINDOW", [0.7, 0.9], "INPUT.STRETCH", 0.2, "INPUT.RANDOM_FLIP", "both"],
         ["INPUT.LETTERBOX", 0, "INPUT.MIN_SIZE_TRAIN", [128, 192]],
+        ["INPUT.LETTERBOX", 128, "INPUT.SPAN", 2, "INPUT.MOSAIC", 0.5],
     ],
 )
 def test_warped_maps_follow_the_pixels(opts):
@@ -91,7 +108,7 @@ def test_warped_maps_follow_the_pixels(opts):
         Image.fromarray(pixels).save(f"data/train/{i}.png")
     cfg = load_config(DIAGNET, ["MODEL.DEVICE", "cpu", "INPUT.LETTERBOX", 256, *opts])
     cfg = with_values(cfg, {"INPUT.HSV": [0, 0, 0]})
-    cache = cache_of(data, side=256)
+    cache = cache_of(data, side=256 // int(cfg.INPUT.SPAN), span=cfg.INPUT.SPAN)
     batches = TrainBatches(cfg, cache.split, BatchPlan(cache.split.sizes, 8, 0, False), 100)
     for step in range(3):
         batch = batches[step]

@@ -27,7 +27,7 @@ def weights(run):
 def test_without_a_config_it_learns_masks_and_is_used_like_any_run(shapes, capsys):
     command = ["train", "--data", str(shapes), *SMALL, "SOLVER.IMS_PER_BATCH", "4"]
     assert main([*command, "SOLVER.MAX_ITER", "60", "SOLVER.TUNE.BLOCKS", "0"]) == 0
-    assert "Caching the features of 12 images" in capsys.readouterr().err
+    assert "Caching the features of 12 views" in capsys.readouterr().err
     run, val = "output/default-shapes", str(shapes / "val")
     results = load(f"{run}/results.json")
     assert results["bbox"]["AP50"] > 20 and results["segm"]["AP50"] > 20

@@ -22,10 +22,12 @@ from d2kit.utils.errors import UserError
 
 def plan_of(config, *opts, scored_images=10):
     split, scored = (
-        SplitStatistics(np.full((images, 2), 100), np.full(50, 0.3), np.full(50, 30), False, False)
+        SplitStatistics(
+            np.full((images, 2), 100), np.full(50, 30), np.arange(50) % 10, False, False
+        )
         for images in (2500, scored_images)
     )
-    settings, data = load_settings(config, opts), Statistics(["cat"], [1], split, scored, 100)
+    settings, data = load_settings(config, opts), Statistics(["cat"], [1], split, scored)
     before = copy.deepcopy(settings)
     plan = make_plan(settings, data, Needs(), Machine("cpu", 2))
     assert settings == before
@@ -182,7 +184,8 @@ def test_a_predictors_options_take_effect_or_are_refused(shapes):
 
 HOST = """
 import ctypes, logging, sys, warnings
-import detectron2.engine, matplotlib.figure, timm, torch._dynamo, torch.utils.tensorboard
+import detectron2.engine, matplotlib.figure, scipy.sparse, timm
+import torch._dynamo, torch.utils.tensorboard
 import d2kit.utils.process
 d2kit.utils.process.ctypes = None  # Tuning the allocator would now fail.
 filters, logger = list(warnings.filters), logging.getLogger("d2kit")

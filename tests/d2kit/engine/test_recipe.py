@@ -14,12 +14,12 @@ def statistics(images, share, sides=(640,), spread=0.3):
     longer = rng.choice(sides, images)
     shares = (share * rng.lognormal(0, spread, images)).clip(max=1)
     sizes = np.stack([longer * 3 // 4, longer], 1)
-    return SplitStatistics(sizes, shares, shares * longer, False, False)
+    return SplitStatistics(sizes, shares * longer, np.arange(images), False, False)
 
 
 def planned(split, *opts, processes=1):
     settings = with_trunk(load_settings("default.yaml", opts), split, {})
-    data = Statistics(["cat"], [1], split, split, 100)
+    data = Statistics(["cat"], [1], split, split)
     return make_plan(settings, data, Needs(), Machine("cpu", 2, processes=processes)).cfg
 
 
@@ -31,15 +31,15 @@ def test_every_schedule_sees_every_image_in_batches_that_divide(seed):
     cfg = planned(split, processes=processes)
     assert images <= cfg.SOLVER.MAX_ITER * cfg.SOLVER.IMS_PER_BATCH
     assert cfg.SOLVER.IMS_PER_BATCH % processes == 0
-    assert cfg.INPUT.LETTERBOX % 32 == 0 and cfg.INPUT.LETTERBOX <= 2048
+    assert cfg.INPUT.LETTERBOX % 32 == 0 and cfg.INPUT.LETTERBOX <= 512
 
 
 def test_tiny_objects_get_a_trained_convolutional_trunk_at_one_scale():
     sizes = np.repeat([[256, 256], [1024, 1024]], 50, axis=0)
-    split = SplitStatistics(sizes, 20 / sizes[:, 0], np.full(100, 20.0), False, False)
+    split = SplitStatistics(sizes, np.full(100, 20.0), np.arange(100), False, False)
     cfg = planned(split)
     assert (cfg.MODEL.TIMM.NAME, cfg.INPUT.WARP_FEATURES) == ("resnet18", False)
-    assert (cfg.INPUT.MAX_ZOOM, cfg.INPUT.LETTERBOX) == (2, 2048)
+    assert (cfg.INPUT.PIXEL_SCALE, cfg.INPUT.LETTERBOX, cfg.TEST.TILE) == (2, 256, 1024)
 
 
 def test_given_values_are_kept():

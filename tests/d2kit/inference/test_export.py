@@ -62,7 +62,7 @@ def test_the_file_resizes_to_the_predictors_size_where_it_is_a_half(exported):
     for size in halves[:: len(halves) // 20]:
         white = np.full((*size, 3), 255, np.uint8)
         (found,) = session.run([RESIZED], {"image": white})
-        assert np.array_equal(found, detector.preprocess([white])[0]["images"]), size
+        assert np.array_equal(found, detector.preprocess.whole([white])[0]["images"]), size
 
 
 def another_mean(patch, detector):

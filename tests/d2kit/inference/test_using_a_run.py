@@ -60,8 +60,7 @@ def test_every_form_of_image_gives_the_same_objects(run, learned_data):
     above = d2kit.Predictor(run, threshold=first.scores[2].item())(path)["instances"]
     assert torch.equal(above.scores, first.scores[first.scores >= first.scores[2]])
     assert predictor([]) == []
-    with pytest.raises(d2kit.UserError, match="uint8"):
-        predictor(bgr / 255)
+    assert torch.equal(predictor(bgr / 255)["instances"].scores, first.scores)
 
 
 def test_bad_files_equal_names_and_inputs_in_the_way(run, learned_data, capsys):

@@ -1,0 +1,34 @@
+"""No limit drops an object without a word."""
+
+import numpy as np
+import pytest
+
+from d2kit import Predictor
+from d2kit.inference import detector
+
+LIMIT = "TEST.DETECTIONS_PER_IMAGE"
+
+
+@pytest.fixture
+def crowd(learned_data, monkeypatch):
+    """An image, with every weak detection in it taken for an object."""
+    monkeypatch.setattr(detector, "_LIKELY", 0.06)
+    return learned_data / "val/val0001.jpg"
+
+
+def likely(predictor, image):
+    scores = predictor(image)["instances"].scores.numpy()
+    return scores[scores >= detector._LIKELY]
+
+
+def test_limits_grow_until_they_cut_nothing(run, crowd):
+    grown = Predictor(run, opts=[LIMIT, 1, "TEST.GROW_LIMITS", True])
+    expected = likely(Predictor(run, opts=[LIMIT, 1000]), crowd)
+    found = likely(grown, crowd)
+    assert len(expected) > 1 and len(found) >= len(expected)
+    assert np.array_equal(likely(grown, crowd), found)
+
+
+def test_a_limit_that_is_given_is_kept_and_named_when_it_cuts(run, crowd, caplog):
+    assert len(likely(Predictor(run, opts=[LIMIT, 1]), crowd)) == 1
+    assert "TEST.GROW_LIMITS True" in caplog.text
