@@ -16,6 +16,7 @@ from .utils.logs import logging_to
 from .utils.process import tune_process
 
 _NEEDS_DETECTRON2 = ("train", "predict", "export", "reproduce", "demo")
+_DATASETS = "a dataset's folder, label file or data.yaml; several are merged"
 _NO_DETECTRON2 = (
     "Detectron2 is not installed, and PyPI does not have it. Get it with\n"
     "  conda install -c conda-forge detectron2\n"
@@ -93,14 +94,21 @@ def _parser() -> argparse.ArgumentParser:
     add = command(
         "check", "List a dataset's splits, classes and problems, and draw labelled samples."
     )
-    add("data", type=Path, help="a dataset's folder, COCO JSON or data.yaml")
+    add("datasets", nargs="*", type=Path, metavar="data", help=_DATASETS)
+    add("--data", type=Path, action="append", default=[], help="the same, as `train` takes it")
     add("--json", action="store_true", help="print JSON alone")
     add("--sheet", type=Path, help="a .jpg or .png of samples (default: output/check-<data>.jpg)")
+
+    add = command("convert", "Write datasets of any format as one, in COCO, YOLO or VOC.")
+    add("data", nargs="+", type=Path, help=_DATASETS)
+    add("--as", dest="format", choices=("coco", "yolo", "voc"), required=True)
+    add("--output", type=Path, required=True, help="a new or empty folder")
+    add("--polygons", action="store_true", help="with --as coco: write RLE masks as polygons")
 
     add = command("train", "Train a detector, or score one.")
     add("--config-file", help="a file, or a packaged name (default: the default model)")
     add("--backbone", metavar="TIMM_NAME", help="put the model on this network, with its weights")
-    add("--data", help="a dataset's folder, in place of the config's datasets")
+    add("--data", action="append", help="a dataset, in place of the config's; may repeat")
     add("--resume", action="store_true", help="continue the run in OUTPUT_DIR")
     add("--eval-only", action="store_true", help="score MODEL.WEIGHTS, or the run in OUTPUT_DIR")
     add("--batch-size", type=int, help="use this batch size, and scale rate and schedule to it")
@@ -138,9 +146,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--images", nargs="+", default=[], help="images to check with (default: the run's own)")
 
     add = command("score", "Score a COCO results file.")
-    add("data", type=Path, help="a dataset's folder, for its validation split, or a COCO JSON file")
+    add("data", type=Path, help="a dataset's folder, for its validation split, or one label file")
     add("predictions", type=Path, help="a COCO results file")
-    add("--split", choices=("train", "val", "test"), help="default: val, or all of a COCO file")
+    add("--split", choices=("train", "val", "test"), help="default: val, or all of a label file")
     add(
         "--run", type=Path, help="for data without a validation split: score what this run held out"
     )

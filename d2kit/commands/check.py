@@ -2,16 +2,19 @@
 
 import argparse
 
-from ..data.folders import Folder
-from ..report.dataset_check import check_dataset
+from ..data.survey import survey
+from ..report.dataset_check import Findings
 from ..report.sample_sheet import choose_sheet, draw_sheet
+from ..utils.errors import UserError
 
 
 def run(args: argparse.Namespace) -> int:
     """Return 2 if a problem would stop training."""
-    folder = Folder(args.data)
-    path = choose_sheet(args.sheet, folder.path)
-    findings = check_dataset(folder)
+    paths = [*args.datasets, *args.data]
+    if not paths:
+        raise UserError("Give the dataset to check, as in `d2kit check DATA`.")
+    path = choose_sheet(args.sheet, paths[0].expanduser())
+    findings = Findings(survey(paths))
     sheet = path if draw_sheet(findings.splits, path) else None
     print(findings.as_json(sheet) if args.json else findings.as_text(sheet))
     return 2 if findings.errors else 0

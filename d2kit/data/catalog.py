@@ -1,5 +1,6 @@
 """Datasets by name: the standard benchmarks, and whatever is in Detectron2's DatasetCatalog."""
 
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,11 @@ from detectron2.structures import BoxMode
 
 from ..utils.errors import UserError, nearest
 from ..utils.files import datasets_root
-from .cleaning import RawSplit, clean
-from .folders import Folder
+from .cleaning import clean
 from .formats import coco, voc, wad, wad_index
+from .raw import RawSplit
 from .records import Kind, Split, category_ids
+from .survey import survey
 
 _COCO = {
     "coco_2017_train": ("instances_train2017", "train2017"),
@@ -64,7 +66,7 @@ def load_split(name: str) -> Split:
     family, year, split = name.split("_")
     if family == "voc":
         return clean(voc.read_standard(location.parents[2], split), f"voc{year}")
-    readers = wad.find(location.parent)
+    readers = wad.readers(location.parent)
     if split not in readers:
         raise UserError(f"{location.parent}: {name} needs train_color/ with at least two videos")
     return clean(readers[split](), "wad")
@@ -75,7 +77,9 @@ def register_dataset(name: str, path: str | Path) -> list[str]:
 
     They serve d2kit and stock Detectron2 alike.
     """
-    splits = Folder(path).read()
+    found = survey([path], needed=())
+    found.announce()
+    splits = found.splits
     ids = category_ids(list(splits.values()))
     names = [f"{name}_{split}" for split in splits]
     for full_name, split in zip(names, splits.values(), strict=True):
@@ -119,9 +123,14 @@ def _from_catalog(name: str) -> RawSplit:
     used = [int(a.get("category_id", 0)) for r in records for a in r.get("annotations", [])]
     classes = metadata.get("thing_classes") or [str(i) for i in range(max(used, default=0) + 1)]
     original = {v: k for k, v in metadata.get("thing_dataset_id_to_contiguous_id", {}).items()}
-    raw = RawSplit({str(c): original.get(i, i) for i, c in enumerate(classes)})
-    if len(raw.category_ids) < len(classes):
-        raise UserError(f"{name}: two of its thing_classes have the same name")
+    if used and not 0 <= min(used) <= max(used) < len(classes):
+        raise UserError(f"{name}: category_id must be in 0..{len(classes) - 1}, as thing_classes")
+    # Roboflow's unused parent category often has a class's name. They are one, under the used id.
+    uses, ids = Counter(used), {}
+    for i in sorted(range(len(classes)), key=lambda i: (uses[i], -i)):
+        ids[str(classes[i])] = original.get(i, i)
+    raw = RawSplit({str(c): ids[str(c)] for c in classes})
+    positions = {own: i for i, own in enumerate(raw.category_ids)}
     raw.labelled = any("annotations" in record for record in records)
     for i, record in enumerate(records):
         try:
@@ -131,8 +140,7 @@ def _from_catalog(name: str) -> RawSplit:
                 _add_annotation(raw, f"record {i}, annotation {number}", annotation)
         except KeyError as error:
             raise UserError(f"{name}: record {i} lacks the key {error}") from None
-    if used and not 0 <= min(used) <= max(used) < len(classes):
-        raise UserError(f"{name}: category_id must be in 0..{len(classes) - 1}, as thing_classes")
+    raw.labels = [positions[str(classes[label])] for label in raw.labels]
     return raw
 
 

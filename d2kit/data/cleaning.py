@@ -1,80 +1,19 @@
 """From what a reader found to clean records. Every format's faults are handled here, once."""
 
-import unicodedata
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from pycocotools import mask as mask_util
 
 from ..ops import segmentations
-from .images import Probe, probe_all
+from .images import probe_all, unread_pages
+from .raw import RawSplit
 from .records import Blobs, Kind, Problem, Split
 
 # A box may pass the image's edge by this many pixels, through rounding, without a report.
 _EDGE_TOLERANCE = 1.01
-
-
-def class_name(name: object) -> str:
-    """Names that look alike are one class, whatever their spaces or their form of accents."""
-    return " ".join(unicodedata.normalize("NFC", str(name)).split())
-
-
-@dataclass
-class RawSplit:
-    """What a reader found, as one list for each property of the images and of the objects."""
-
-    category_ids: dict[str, int | str]  # by class name, in the order of `labels`
-    files: list[str] = field(default_factory=list)
-    image_ids: list[int | str] = field(default_factory=list)
-    recorded_sizes: list[tuple[int, int]] = field(default_factory=list)  # 0 where unknown
-    sources: list[str] = field(default_factory=list)  # each image's annotation file
-    probes: list[Probe] | None = None  # if the reader has looked at the images already
-
-    owners: list[int] = field(default_factory=list)
-    labels: list[int] = field(default_factory=list)
-    boxes: Any = field(default_factory=list)  # XYXY; NaN takes the mask's bounds
-    kinds: list[int] = field(default_factory=list)
-    areas: list[float] = field(default_factory=list)  # NaN where unknown
-    masks: list[Any] = field(default_factory=list)  # JSON bytes, or empty
-    records: list[Any] = field(default_factory=list)  # how the source names each object
-    describe: Callable[[Any], str] = str
-
-    labelled: bool = True
-    masks_trusted: bool = False
-    problems: list[Problem] = field(default_factory=list)
-
-    def add_image(
-        self, file: object, image_id: int | str, source: object, size: tuple[int, int] = (0, 0)
-    ) -> None:
-        self.files.append(str(file))
-        self.image_ids.append(image_id)
-        self.sources.append(str(source))
-        self.recorded_sizes.append(size)
-
-    def add_object(
-        self,
-        record: str,
-        label: int,
-        box: Any,
-        kind: Kind = Kind.OBJECT,
-        mask: bytes = b"",
-        area: float = np.nan,
-    ) -> None:
-        """Add an object to the last image."""
-        self.owners.append(len(self.files) - 1)
-        self.records.append(record)
-        self.labels.append(label)
-        self.boxes.append(box)
-        self.kinds.append(kind)
-        self.masks.append(mask)
-        self.areas.append(area)
-
-    def report(self, index: int, message: str) -> None:
-        source = self.sources[self.owners[index]]
-        self.problems.append(Problem(source, self.describe(self.records[index]), message))
 
 
 def clean(raw: RawSplit, benchmark: str = "", with_images: bool = True) -> Split:
@@ -83,6 +22,7 @@ def clean(raw: RawSplit, benchmark: str = "", with_images: bool = True) -> Split
         benchmark: names a standard benchmark, whose boxes are left as they are.
         with_images: hold the records against the image files. Scoring results needs none.
     """
+    raw = replace(raw, masks=list(raw.masks), problems=list(raw.problems))
     sizes = _sizes(raw, with_images)
     owners = np.array(raw.owners, np.int64)
     kinds = np.array(raw.kinds, np.int8)
@@ -90,6 +30,9 @@ def clean(raw: RawSplit, benchmark: str = "", with_images: bool = True) -> Split
     areas = np.array(raw.areas, np.float64)
     _clean_masks(raw, sizes, boxes, areas)
     keep = np.isfinite(boxes).all(1) if benchmark else _clean_boxes(raw, boxes, sizes[owners])
+    labels = np.array(raw.labels, np.int64)
+    if not benchmark:
+        _drop_repeats(raw, np.column_stack([owners, boxes, kinds, labels]), keep)
     areas = np.where(areas >= 0, areas, (boxes[:, 2:] - boxes[:, :2]).prod(1))
 
     order = np.flatnonzero(keep)
@@ -100,7 +43,7 @@ def clean(raw: RawSplit, benchmark: str = "", with_images: bool = True) -> Split
         sizes=sizes,
         offsets=np.searchsorted(owners[order], np.arange(len(raw.files) + 1)),
         boxes=boxes[order],
-        labels=np.array(raw.labels, np.int64)[order],
+        labels=labels[order],
         kinds=kinds[order],
         areas=areas[order],
         masks=Blobs([raw.masks[i] for i in order.tolist()]),
@@ -116,6 +59,10 @@ def clean(raw: RawSplit, benchmark: str = "", with_images: bool = True) -> Split
             message = f"{count} images have this id; give each its own"
             split.problems.append(Problem(source, f"image {image_id}", message, "error"))
             break
+    for file, count in Counter(raw.files).items():
+        if count > 1:
+            message = f"the image is listed {count} times, each time with only its own objects"
+            split.problems.append(Problem(file, "", message))
     return split
 
 
@@ -135,6 +82,8 @@ def _sizes(raw: RawSplit, with_images: bool) -> np.ndarray:
                 f"{found[1]} x {found[0]}{hint}; correct the labels or the image"
             )
             raw.problems.append(Problem(raw.sources[i], raw.files[i], message, "error"))
+        if with_images and (unread := unread_pages(raw.files[i])):
+            raw.problems.append(Problem(raw.files[i], "", unread))
         sizes[i] = found
     return np.array(sizes, np.int64).reshape(-1, 2)
 
@@ -190,4 +139,23 @@ def _clean_boxes(raw: RawSplit, boxes: np.ndarray, sizes: np.ndarray) -> np.ndar
     if keep.any() and given[keep].max() <= 1.001 and (given[keep] % 1).any():
         message = "every box lies within 0..1; this format takes pixels, not fractions"
         raw.problems.append(Problem(raw.sources[0], "", message, "error"))
+    if (finite & ~positive).sum() > max(10, len(given) / 2):
+        message = "most boxes have no size; are corners given as a width and a height?"
+        raw.problems.append(Problem(raw.sources[0], "", message, "error"))
     return keep
+
+
+def _drop_repeats(raw: RawSplit, rows: np.ndarray, keep: np.ndarray) -> None:
+    """Clear ``keep`` for repeated objects. ``rows`` (O, 7) has the image, box, kind and label."""
+    order = np.flatnonzero(keep)
+    order = order[np.lexsort(rows[order].T[::-1])]
+    same_box = (rows[order[1:], :6] == rows[order[:-1], :6]).all(1)
+    seen: set[tuple[Any, ...]] = set()
+    for before, i in zip(order[:-1][same_box].tolist(), order[1:][same_box].tolist(), strict=True):
+        seen.add((*rows[before], bytes(raw.masks[before])))
+        if (*rows[i], bytes(raw.masks[i])) in seen:
+            keep[i] = False
+            raw.report(i, "it repeats another object of the image; dropped")
+        elif raw.labels[i] != raw.labels[before] and not len(raw.masks[i]):
+            other = list(raw.category_ids)[raw.labels[before]]
+            raw.report(i, f"the same box is labelled with another class too ({other}); both kept")

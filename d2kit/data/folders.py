@@ -1,45 +1,91 @@
-"""A user's folder as splits: finds its format, and makes a validation split if it has none."""
+"""One dataset on disk as splits: finds its format, and makes a validation split if it has none."""
 
-import hashlib
+import os
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from ..utils.errors import UserError
 from ..utils.files import valid_text
 from .cleaning import clean
-from .formats import coco, masks, voc, wad, yolo
-from .formats.layout import Readers
-from .records import Problem, Split, unify
+from .copies import group_copies
+from .fingerprints import fingerprint_all
+from .formats import coco, csv_boxes, cvat, label_studio, labelme, masks, voc, wad, yolo
+from .formats.layout import Layout
+from .formats.listing import Listing
+from .formats.split_names import SPLITS
+from .made_split import choose_val, divide
+from .records import Split, unify
 
-_FORMATS = {"WAD": wad, "COCO": coco, "YOLO": yolo, "VOC": voc, "masks": masks}
-_VAL_SHARE = 0.2
+# In order of preference, where a folder holds several.
+_FORMATS = {
+    "WAD": wad,
+    "COCO": coco,
+    "YOLO": yolo,
+    "VOC": voc,
+    "CVAT": cvat,
+    "Label Studio": label_studio,
+    "labelme": labelme,
+    "CSV": csv_boxes,
+    "masks": masks,
+}
+_MAY_BE_SURE = ("WAD", "COCO", "YOLO", "VOC")
+# In a record of held-out images, this parts a further dataset's path from an image's key.
+KEY_SEPARATOR = "::"
 
 
 class Folder:
-    """A dataset on disk. ``path`` is its folder, its COCO JSON file or its data.yaml."""
+    """A dataset on disk. ``path`` is its folder, or the one file that holds or describes it."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().absolute()
         if not self.path.exists():
             raise UserError(f"{path}: no such folder or file")
-        self.format, self.readers = self._find()
+        if ".." in self.path.parts:
+            self.path = self.path.resolve()
+        self.listing = Listing(self.path)
+        self.format, self.layout = self._find()
+        self.readers = {
+            name: self.layout.readers[name] for name in SPLITS if name in self.layout.readers
+        }
 
-    def _find(self) -> tuple[str, Readers]:
-        # A bare classes.txt is also left beside VOC files by labelling tools.
-        last = ["YOLO", "VOC"] if any(self.path.glob("*.y*ml")) else ["VOC", "YOLO"]
-        for name in ["WAD", "COCO", *last, "masks"]:
-            if readers := _FORMATS[name].find(self.path):
-                return name, readers
+    def _find(self) -> tuple[str, Layout]:
+        first: tuple[str, Layout] | None = None
+        for name, reader in _FORMATS.items():
+            if first and name not in _MAY_BE_SURE:
+                break
+            layout = reader.find(self.listing)
+            if layout and layout.readers:
+                if layout.is_sure:
+                    return name, layout
+                first = first or (name, layout)
+        if first:
+            return first
+        if self.listing.given:
+            self._refuse_file()
         raise UserError(
-            f"{self.path}: found no COCO JSON, VOC XML, YOLO data.yaml, masks or WAD folders. "
+            f"{self.path}: found no COCO JSON, VOC XML, YOLO text, CVAT XML, Label Studio or "
+            f"labelme JSON, CSV of boxes, masks or WAD folders{self._hint()}. "
             "datasets/README.md shows the layouts."
         )
 
+    def _refuse_file(self) -> None:
+        if self.path.suffix.lower() == ".json" and not labelme.is_label_file(str(self.path)):
+            coco.read(self.path, [])  # It names what the file lacks.
+
+    def _hint(self) -> str:
+        for suffixes, hint in (
+            ((".xlsx", ".xls", ".ods"), "save {} as CSV"),
+            ((".zip", ".tar", ".gz", ".rar", ".7z"), "unpack {}"),
+            (csv_boxes.SUFFIXES, "{} needs the columns filename, xmin, ymin, xmax, ymax and class"),
+        ):
+            if files := self.listing.of(*suffixes):
+                return "; " + hint.format(os.path.basename(files[0]))
+        return "; for a format with a file an image, give the folder" if self.listing.given else ""
+
     @property
     def home(self) -> Path:
-        return self.path if self.path.is_dir() else self.path.parent
+        return Path(self.listing.root)
 
     @property
     def makes_val(self) -> bool:
@@ -47,32 +93,49 @@ class Folder:
 
     def read(
         self,
-        names: Collection[str] = ("train", "val", "test"),
+        names: Collection[str] = SPLITS,
         held_out: Collection[str] | None = None,
         with_images: bool = True,
     ) -> dict[str, Split]:
         """Those of the splits ``names`` that exist, with their classes numbered alike.
 
         Args:
-            held_out: where the validation split is made, the :meth:`key` of its images.
-                By default they are the fifth of the images whose names hash lowest.
+            held_out: where the validation split is made, a run's record of its images.
+                By default :func:`.made_split.choose_val` chooses them.
         """
         needed = {*names, "train"} if self.makes_val and "val" in names else set(names)
-        splits: dict[str, Split] = {
-            name: clean(self.readers[name](), with_images=with_images)
-            for name in ("train", "val", "test")
-            if name in needed and name in self.readers
+        splits = {
+            name: clean(reader(), with_images=with_images)
+            for name, reader in self.readers.items()
+            if name in needed
         }
         if self.makes_val and "train" in splits:
-            train, val = self._divide(splits.pop("train"), held_out)
-            splits = {"train": train, "val": val, **splits}
-        elif "train" in splits and "val" in splits:
-            self._report_overlap(splits["train"], splits["val"])
+            whole = splits.pop("train")
+            if held_out is None:
+                groups = group_copies(whole.files, fingerprint_all(self.home, whole.files))
+                val = choose_val(whole, groups)
+            else:
+                val = self.recorded(whole, self.own_keys(held_out))
+            splits = dict(zip(("train", "val"), divide(whole, val), strict=True)) | splits
         return {name: split for name, split in unify(splits).items() if name in names}
 
     def key(self, file: str) -> str:
         """An image's name, which stays the same when the dataset moves."""
-        return valid_text(Path(file).relative_to(self.home, walk_up=True).as_posix())
+        if file.startswith(f"{self.listing.root}/"):
+            return valid_text(file[len(self.listing.root) + 1 :])
+        return valid_text(os.path.relpath(file, self.home))
+
+    def own_keys(self, held_out: Collection[str], is_first: bool = True) -> list[str]:
+        """This dataset's part of a record that may be of several. The first's keys are plain."""
+        entries = [key.rpartition(KEY_SEPARATOR) for key in held_out]
+        path = valid_text(str(self.path))
+        own = [key for dataset, _, key in entries if dataset and path.endswith(f"/{dataset}")]
+        return own or [key for dataset, _, key in entries if is_first and not dataset]
+
+    def recorded(self, whole: Split, keys: Collection[str]) -> set[int]:
+        """The images of ``whole`` that have one of ``keys``."""
+        wanted = set(map(os.path.normpath, keys))
+        return {i for i, file in enumerate(whole.files) if self.key(file) in wanted}
 
     def all_files(self) -> set[str]:
         """The images of every split that can be read."""
@@ -81,23 +144,3 @@ class Folder:
             with suppress(UserError):
                 files.update(reader().files)
         return files
-
-    def _divide(self, whole: Split, held_out: Collection[str] | None) -> tuple[Split, Split]:
-        if len(whole) < 2:
-            self._report_overlap(whole, whole)
-            return whole, whole
-        if held_out is None:
-            rank = [hashlib.sha256(ascii(Path(f).stem).encode()).digest() for f in whole.files]
-            order = sorted(range(len(whole)), key=rank.__getitem__)
-            val = set(order[: max(1, round(_VAL_SHARE * len(whole)))])
-        else:
-            names = set(held_out)
-            val = {i for i, file in enumerate(whole.files) if self.key(file) in names}
-        train = whole.subset(set(range(len(whole))) - val)
-        errors = [p for p in whole.problems if p.severity == "error"]
-        return train, replace(whole.subset(val), problems=errors)
-
-    def _report_overlap(self, train: Split, val: Split) -> None:
-        if shared := sorted(set(train.files) & set(val.files)):
-            message = f"{len(shared)} images are in both train and val, so scores will flatter"
-            val.problems.append(Problem(str(self.path), shared[0], message))

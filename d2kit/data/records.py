@@ -151,10 +151,14 @@ class Split:
         return replace(self, labels=labels, classes=list(classes))
 
     def raise_errors(self) -> None:
-        errors = [p for p in self.problems if p.severity == "error"]
-        if errors:
-            more = f"\n... and {len(errors) - 5} more, which `d2kit check` lists."
-            raise UserError("\n".join(map(str, errors[:5])) + (more if len(errors) > 5 else ""))
+        raise_errors(self.problems)
+
+
+def raise_errors(problems: Iterable[Problem]) -> None:
+    errors = [p for p in problems if p.severity == "error"]
+    if errors:
+        more = f"\n... and {len(errors) - 5} more, which `d2kit check` lists."
+        raise UserError("\n".join(map(str, errors[:5])) + (more if len(errors) > 5 else ""))
 
 
 def unify[Key](splits: dict[Key, Split]) -> dict[Key, Split]:
@@ -163,19 +167,33 @@ def unify[Key](splits: dict[Key, Split]) -> dict[Key, Split]:
     return {name: split.with_classes(classes) for name, split in splits.items()}
 
 
-def category_ids(splits: Sequence[Split]) -> list[int | str]:
-    """One id for each class of unified splits: the first split's, or a later one's if free."""
+def merged_category_ids(sources: Iterable[dict[str, int | str]]) -> dict[str, int | str]:
+    """One id for each class: the first source's, or a later one's if it is free."""
     ids: dict[str, int | str] = {}
-    for split in splits:
-        for name, wanted in split.category_ids.items():
+    for source in sources:
+        for name, wanted in source.items():
             if name not in ids:
                 numbers = [i for i in ids.values() if isinstance(i, int)]
                 ids[name] = wanted if wanted not in ids.values() else max(numbers, default=0) + 1
+    return ids
+
+
+def category_ids(splits: Sequence[Split]) -> list[int | str]:
+    """The id of each class of unified splits."""
+    ids = merged_category_ids(split.category_ids for split in splits)
     return [ids[name] for name in splits[0].classes]
 
 
+def distinct_ids(sources: Sequence[Sequence[int | str]]) -> list[int | str]:
+    """The image ids of all sources. If two share one, each id starts with its source's number."""
+    ids = [image_id for source in sources for image_id in source]
+    if len(set(map(str, ids))) == sum(len(set(map(str, source))) for source in sources):
+        return ids
+    return [f"{n}/{image_id}" for n, source in enumerate(sources, 1) for image_id in source]
+
+
 def concatenate(splits: Sequence[Split]) -> Split:
-    """Join unified splits for training."""
+    """Join unified splits."""
     if len(splits) == 1:
         return splits[0]
     columns: dict[str, Any] = {
@@ -185,10 +203,10 @@ def concatenate(splits: Sequence[Split]) -> Split:
     return replace(
         splits[0],
         files=[f for s in splits for f in s.files],
-        image_ids=[i for s in splits for i in s.image_ids],
+        image_ids=distinct_ids([s.image_ids for s in splits]),
         offsets=np.concatenate([[0], *(np.diff(s.offsets) for s in splits)]).cumsum(),
         masks=Blobs([mask for s in splits for mask in s.masks]),
-        category_ids=dict(zip(splits[0].classes, category_ids(splits), strict=True)),
+        category_ids=merged_category_ids(s.category_ids for s in splits),
         problems=[p for s in splits for p in s.problems],
         **columns,
     )

@@ -8,9 +8,9 @@ import numpy as np
 
 from ..config import Settings
 from ..data import catalog
-from ..data.folders import Folder
 from ..data.records import Split, category_ids, concatenate, unify
 from ..data.statistics import SplitStatistics, Statistics
+from ..data.survey import log_warnings, survey
 from ..evaluation.scoring import detection_limit
 from ..utils.errors import UserError
 
@@ -62,12 +62,13 @@ def load_datasets(
         train_names = settings["DATASETS.TRAIN"] if trains else []
         test_names, known, held_out = settings["DATASETS.TEST"], registered or {}, None
         splits = {n: known.get(n) or catalog.load_split(n) for n in [*train_names, *test_names]}
+        for name, split in splits.items():
+            _check_named(name, split)
     if not (train_names if trains else test_names):
         raise UserError(
             "No data is named: give --data DIR, or set DATASETS.TRAIN and DATASETS.TEST"
         )
-    where = settings["DATASETS.PATH"]
-    summaries = [_announce(name, split, where or name) for name, split in splits.items()]
+    summaries = [_announce(name, split) for name, split in splits.items()]
 
     if own_classes:
         classes, ids = settings["DATASETS.CLASSES"], settings["DATASETS.CATEGORY_IDS"]
@@ -83,28 +84,23 @@ def load_datasets(
 def _from_folder(
     settings: Settings, names: Sequence[str], held_out: list[str] | None
 ) -> tuple[dict[str, Split], list[str] | None]:
-    folder = Folder(settings["DATASETS.PATH"])
-    splits = folder.read(names, held_out)
-    if held_out and folder.makes_val and "val" in splits and not len(splits["val"]):
-        splits = folder.read(names)  # The record is of another dataset.
-    for name in names:
-        if name not in splits:
-            raise UserError(f"{folder.path}: has no {name} split, only {list(folder.readers)}")
-    if not folder.makes_val or "val" not in splits:
-        return splits, None
-    logger.info(f"The data has no validation split: {len(splits['val'])} images make one.")
-    return splits, [folder.key(file) for file in splits["val"].files]
+    found = survey([settings["DATASETS.PATH"], *settings["DATASETS.MORE_PATHS"]], names, held_out)
+    found.announce()
+    held_out = found.held_out if "val" in names else None
+    if held_out:
+        logger.info(f"The data has no validation split: {len(held_out)} images make one.")
+    return {name: found.splits[name] for name in names}, held_out
 
 
-def _announce(name: str, split: Split, where: str) -> str:
+def _check_named(name: str, split: Split) -> None:
     split.raise_errors()
     if not len(split):
-        raise UserError(f"{where}: the split {name} has no images")
+        raise UserError(f"The split {name} has no images")
+    log_warnings(split.problems)
+
+
+def _announce(name: str, split: Split) -> str:
     logger.info(summary := f"{name}: {len(split):,} images, {split.counts.sum():,} objects")
-    for problem in split.problems[:3]:
-        logger.warning(problem)
-    if len(split.problems) > 3:
-        logger.warning(f"... and {len(split.problems) - 3} more, which `d2kit check` lists.")
     return summary
 
 

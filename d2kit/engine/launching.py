@@ -26,7 +26,7 @@ from .run import run
 
 def train(
     config_file: str | Path | None = None,
-    data: str | Path | None = None,
+    data: str | Path | Sequence[str | Path] | None = None,
     opts: Sequence[Any] = (),
     *,
     resume: bool = False,
@@ -42,6 +42,7 @@ def train(
 
     Args:
         config_file: without one, the default model is trained.
+        data: a dataset, or several, whose classes are merged by name.
         opts: ``KEY, VALUE`` pairs that override the config.
         backbone: a timm name, to put the config's model on that network and its weights.
         batch_size: train at this batch size, with the rate and the schedule scaled to it.

@@ -43,7 +43,7 @@ class Request:
 
 def make_request(
     config_file: str | Path | None = None,
-    data: str | Path | None = None,
+    data: str | Path | Sequence[str | Path] | None = None,
     opts: Sequence[Any] = (),
     resume: bool = False,
     eval_only: bool = False,
@@ -53,10 +53,14 @@ def make_request(
 ) -> Request:
     file = find_config(config_file or packaged_configs() / "default.yaml")
     layers, options = file_layers(file), command_line(opts)
-    if data and "DATASETS.PATH" in options.values:
-        raise UserError("--data and DATASETS.PATH both name the data; give one")
     if data:
-        options.values["DATASETS.PATH"] = str(data)
+        first, *more = [data] if isinstance(data, str | Path) else data
+        paths = {"DATASETS.PATH": str(first)} | (
+            {"DATASETS.MORE_PATHS": list(map(str, more))} if more else {}
+        )
+        if twice := sorted(paths.keys() & options.values.keys()):
+            raise UserError(f"--data and {twice[0]} both name the data; give one")
+        options.values.update(paths)
     by_name = sorted(options.values.keys() & {"DATASETS.TRAIN", "DATASETS.TEST"})
     if by_name and options.values.get("DATASETS.PATH"):
         raise UserError(f"--data and {by_name[0]} both name the data; give one")
@@ -68,12 +72,20 @@ def make_request(
     if backbone:
         settings = merge([*layers, backbone_layer(backbone, settings, options), options])
     if path := settings["DATASETS.PATH"]:
-        if not Path(path).expanduser().exists():
-            raise UserError(f"{path}: no such folder or file")
-        settings.values["DATASETS.PATH"] = str(Path(path).expanduser().absolute())
+        settings.values["DATASETS.PATH"] = _existing(path)
+    if more := settings["DATASETS.MORE_PATHS"]:
+        if not path:
+            raise UserError("DATASETS.MORE_PATHS adds to DATASETS.PATH, which is not set")
+        settings.values["DATASETS.MORE_PATHS"] = list(map(_existing, more))
     validate(settings.config())
     folder = RunFolder(output_folder(settings, file))
     settings.choose("OUTPUT_DIR", str(folder.path), "named after the config and the data")
     settings = scaled_to_batch(settings, batch_size, processes)
     device = choose_device(settings["MODEL.DEVICE"])
     return Request(settings, folder, device, resume, eval_only, names_config=bool(config_file))
+
+
+def _existing(path: str | Path) -> str:
+    if not Path(path).expanduser().exists():
+        raise UserError(f"{path}: no such folder or file")
+    return str(Path(path).expanduser().absolute())

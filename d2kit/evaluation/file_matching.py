@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath
 
 from ..data.folders import Folder
-from ..data.formats.layout import split_of
+from ..data.formats.split_names import split_in
 from ..utils.files import valid_text
 
 logger = logging.getLogger(__name__)
@@ -118,7 +118,7 @@ def _split_named_by(path: str) -> str | None:
     if folder.name.lower() == "images":
         folder = folder.parent
     one_word = folder.name.rstrip(string.digits).isalpha()
-    return split_of(Path(folder.name)) if one_word else None
+    return split_in(folder.name) if one_word else None
 
 
 def _sizes_differ(path: str, file: str) -> bool:

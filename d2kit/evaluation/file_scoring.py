@@ -16,7 +16,7 @@ def score_file(
     """AP and AR for each task that the results hold.
 
     Args:
-        split_name: by default "val", or all of ``data`` if it is a COCO file.
+        split_name: by default "val", or all of ``data`` if it is a label file.
         run: the run whose validation split to take, where ``data`` has none of its own.
     """
     folder, provenance = Folder(data), read_provenance(predictions)

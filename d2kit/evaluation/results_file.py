@@ -7,8 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from ..data.cleaning import class_name
 from ..data.folders import Folder
+from ..data.raw import class_name
 from ..data.records import Split
 from ..inference.provenance import Provenance
 from ..ops import segmentations

@@ -6,7 +6,8 @@ from pathlib import Path
 from ..checkpoint.run_folder import RunFolder
 from ..data.cleaning import clean
 from ..data.folders import Folder
-from ..data.records import Split
+from ..data.records import Split, concatenate
+from ..data.survey import log_warnings
 from ..inference.provenance import Provenance
 from ..utils.errors import UserError
 
@@ -18,7 +19,7 @@ def read_scored_split(
 ) -> Split:
     if run is not None and not run.expanduser().exists():
         raise UserError(f"{run}: no such run folder or checkpoint. Correct --run.")
-    if folder.path.is_file() and folder.format == "COCO" and name is None and run is None:
+    if folder.path.is_file() and folder.format != "YOLO" and name is None and run is None:
         split = _whole_file(folder, _recorded(results, provenance))
     elif not folder.makes_val or name == "test":
         split = _read(folder, name or "val")
@@ -31,8 +32,7 @@ def read_scored_split(
     split.raise_errors()
     if not split.labelled or not len(split):
         raise UserError(f"{folder.path}: has no labels to score against")
-    if split.problems:
-        logger.warning(f"{len(split.problems)} records were repaired, first {split.problems[0]}")
+    log_warnings([*folder.layout.problems, *split.problems])
     return split
 
 
@@ -49,7 +49,10 @@ def _recorded(results: Path, provenance: Provenance | None) -> list[str] | None:
 
 
 def _whole_file(folder: Folder, held_out: list[str] | None) -> Split:
-    split = clean(folder.readers["train"](), with_images=False)
+    parts = [
+        clean(reader(), with_images=folder.format != "COCO") for reader in folder.readers.values()
+    ]
+    split = concatenate(parts)
     if held_out and (kept := len(set(held_out) & set(map(folder.key, split.files)))):
         logger.warning(
             f"Scoring all {len(split):,} images of {folder.path}, of which the run held out only "
@@ -89,7 +92,7 @@ def _made_split(folder: Folder, name: str, held_out: list[str] | None) -> Split:
 def _divided(folder: Folder, name: str, held_out: list[str]) -> Split | None:
     """The split ``name`` under a run's record; None if the data has none of its images."""
     splits = folder.read(["train", "val"], held_out, with_images=folder.format != "COCO")
-    present = len(splits["val"])
+    present, held_out = len(splits["val"]), folder.own_keys(held_out)
     if not present:
         return None
     if present < len(held_out):

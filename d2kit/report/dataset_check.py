@@ -1,4 +1,4 @@
-"""What a dataset holds, and everything that is wrong with it."""
+"""What a dataset holds, what became of each of its files, and everything that is wrong with it."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -6,17 +6,19 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
-from ..data.folders import Folder
-from ..data.images import probe_all
+from ..data.account import KINDS
 from ..data.records import Kind, Problem, Split
+from ..data.survey import Source, Survey
 from ..utils.files import to_json, valid_text
 
 
 @dataclass
 class Findings:
-    folder: Folder
-    splits: dict[str, Split]
-    problems: list[Problem]
+    survey: Survey
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        return self.survey.splits
 
     @property
     def classes(self) -> list[str]:
@@ -25,43 +27,61 @@ class Findings:
     @property
     def errors(self) -> list[Problem]:
         """The problems that would stop training."""
-        return [problem for problem in self.problems if problem.severity == "error"]
+        return [problem for problem in self.survey.problems if problem.severity == "error"]
 
     def as_json(self, sheet: Path | None) -> str:
         splits = {
             name: {**_summary(split), "classes": _objects_by_class(split)}
             for name, split in self.splits.items()
         }
+        sources = self.survey.sources
+        unused = [
+            {"file": file, "kind": reason.kind, "reason": reason.text}
+            for source in sources
+            for file, reason in source.account.unused.items()
+        ]
         return to_json(
             {
-                "format": self.folder.format,
+                "format": ", ".join(dict.fromkeys(source.folder.format for source in sources)),
                 "classes": self.classes,
                 "splits": splits,
-                "problems": [asdict(problem) for problem in self.problems],
+                "files": {"used": self._used(), "unused": unused},
+                "problems": [asdict(problem) for problem in self.survey.problems],
                 "sheet": str(sheet) if sheet else None,
             }
         )
 
     def as_text(self, sheet: Path | None) -> str:
-        heading = f"{self.folder.path}: {self.folder.format}"
-        if self.folder.makes_val:
-            heading += "; it has no validation split, so a seeded fifth makes one"
+        heading = "\n".join(map(_heading, self.survey.sources))
         rows = [{"split": name, **_summary(split)} for name, split in self.splits.items()]
         counts = {name: list(_objects_by_class(s).values()) for name, s in self.splits.items()}
-        by_class = tabulate({"class": self.classes, **counts}, "keys", disable_numparse=[0])
-        warnings = [problem for problem in self.problems if problem.severity != "error"]
-        lines = [f"{problem.severity}: {problem}" for problem in [*warnings, *self.errors]]
+        by_class = tabulate(
+            {"class": self.classes, **counts}, "keys", disable_numparse=bool(self.classes) and [0]
+        )
+        warnings = [problem for problem in self.survey.problems if problem.severity != "error"]
+        lines = [f"note: {note}" for s in self.survey.sources for note in s.account.notes()]
+        lines += [f"{problem.severity}: {problem}" for problem in [*warnings, *self.errors]]
         total = f"{len(self.errors)} errors, {len(warnings)} warnings."
         lines.append(f"{total} Samples: {sheet}" if sheet else total)
-        sections = [heading, tabulate(rows, "keys"), by_class, "\n".join(lines)]
+        sections = [heading, tabulate(rows, "keys"), by_class, self._files(), "\n".join(lines)]
         return valid_text("\n\n".join(sections))
 
+    def _used(self) -> dict[str, int]:
+        return {kind: sum(s.account.used[kind] for s in self.survey.sources) for kind in KINDS}
 
-def check_dataset(folder: Folder) -> Findings:
-    splits = folder.read()
-    problems = list(dict.fromkeys(p for split in splits.values() for p in split.problems))
-    problems += _deep_problems(folder, splits, {problem.file for problem in problems})
-    return Findings(folder, splits, problems)
+    def _files(self) -> str:
+        unused = [r.kind for source in self.survey.sources for r in source.account.unused.values()]
+        rows = [(f"{kind}s", used, unused.count(kind)) for kind, used in self._used().items()]
+        return tabulate([row for row in rows if any(row[1:])], ("files", "used", "not used"))
+
+
+def _heading(source: Source) -> str:
+    heading = f"{source.folder.path}: {source.folder.format}"
+    if source.makes_val:
+        heading += "; it has no validation split, so a seeded fifth makes one"
+    elif len(source.splits) == 1:
+        heading += f"; all of it is {next(iter(source.splits))}"
+    return heading
 
 
 def _summary(split: Split) -> dict[str, int]:
@@ -77,23 +97,3 @@ def _summary(split: Split) -> dict[str, int]:
 def _objects_by_class(split: Split) -> dict[str, int]:
     counts = np.bincount(split.labels[split.trainable], minlength=len(split.classes))
     return dict(zip(split.classes, counts.tolist(), strict=True))
-
-
-def _deep_problems(folder: Folder, splits: dict[str, Split], reported: set[str]) -> list[Problem]:
-    """What the check before training has no time for, or leaves to training itself."""
-    files = [
-        f for f in dict.fromkeys(f for s in splits.values() for f in s.files) if f not in reported
-    ]
-    probes = zip(files, probe_all(files, decode=True), strict=True)
-    problems = [
-        Problem(file, "", fault, "error") for file, fault in probes if isinstance(fault, str)
-    ]
-    if "train" not in splits:
-        return problems
-    train, where = splits["train"], str(folder.path)
-    if fault := train.untrainable():
-        return [*problems, Problem(where, "train", fault, "error")]
-    used = {label for split in splits.values() for label in split.labels[split.trainable].tolist()}
-    for label in sorted(used - set(train.labels[train.trainable].tolist())):
-        problems.append(Problem(where, f"class {train.classes[label]}", "has no object in train"))
-    return problems

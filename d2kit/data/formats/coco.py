@@ -1,21 +1,31 @@
 """COCO JSON: the standard layout, a file in each split's folder, or a single file."""
 
 import mmap
+import os
 import re
 from collections import Counter
-from functools import partial
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from msgspec import Raw, Struct
 
 from ...utils.errors import UserError
-from ...utils.files import MAX_JSON_BYTES, read_json
-from ..cleaning import RawSplit, class_name
+from ...utils.files import MAX_JSON_BYTES
+from ..raw import RawSplit, class_name
 from ..records import Kind, Problem
-from .layout import ImageFinder, Readers, split_of
+from . import shapes
+from .finding import Finders, ImageFinder
+from .layout import Layout
+from .listing import Listing, fold, folder_of, head, name_of
+from .split_names import split_in
+from .splitting import by_file
+from .values import is_set, number, pixel_size, read_labels_json
 
 _NO_BOX = (np.nan,) * 4
+_OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "labels_", "image_info")
 
 
 class _Image(Struct, gc=False):
@@ -25,19 +35,28 @@ class _Image(Struct, gc=False):
     width: float | None = None
 
 
+class _Attributes(Struct, gc=False):
+    """CVAT's. It writes `occluded` for every shape."""
+
+    occluded: Any = None
+    rotation: Any = None
+    difficult: Any = None
+
+
 class _Annotation(Struct, gc=False):
     image_id: int | str
     category_id: int | str
-    id: int | str | None = None
-    bbox: tuple[float, ...] | None = None
+    id: Any = None
+    bbox: tuple[float | None, ...] | None = None
     segmentation: Raw = Raw()
     area: float | None = None
-    iscrowd: bool | None = None
+    iscrowd: bool | float | str | None = None
+    attributes: _Attributes | list[Any] | str | None = None
 
 
 class _Category(Struct):
     id: int | str
-    name: str | int
+    name: str | int | None
 
 
 class _File(Struct):
@@ -46,76 +65,71 @@ class _File(Struct):
     annotations: list[_Annotation] | None = None
 
 
-def find(path: Path) -> Readers:
-    if path.is_file():
-        if path.suffix.lower() != ".json":
-            return {}
-        return {"train": partial(read, path, _image_folders(path, path.parent.parent))}
-    patterns = ("*.json", "*/*.json", "*/annotations/*.json")
-    files = [f for p in patterns for f in sorted(path.glob(p, case_sensitive=False))]
-    files = [f for f in files if _may_be_coco(f, f.relative_to(path))]
-    files = [f for f in files if f.name.startswith("instances")] or files
-
-    by_split: dict[str | None, list[Path]] = {}
-    for file in files:
-        by_split.setdefault(split_of(file.relative_to(path)), []).append(file)
-    # Beside named splits, a file of everything is not a split.
-    whole = by_split.pop("trainval", None) or by_split.pop(None, None)
-    by_split.pop(None, None)
-    if whole and "train" not in by_split:
-        by_split["train"] = whole
-    for name, candidates in by_split.items():
-        if len(candidates) > 1:
-            raise UserError(
-                f"{path}: {candidates[0].name} and {candidates[1].name} could both be the {name} "
-                "split. Name each file or its folder train, val or test, or give one file's path."
-            )
-    return {
-        str(name): partial(read, file, _image_folders(file, path))
-        for name, (file,) in by_split.items()
-    }
+def find(listing: Listing) -> Layout | None:
+    files = list(filter(is_label_file, listing.of(".json")))
+    layout = Layout(is_sure=bool(_usual_places(listing, files)))
+    others = set(_usual_places(listing, listing.of(".json"))) - set(files)
+    files = sorted([*files, *filter(_is_damaged, others)])
+    if not files:
+        return None
+    has_objects = {folder_of(f) for f in files if not fold(name_of(f)).startswith(_OTHER_TASKS)}
+    beside = [f for f in files if folder_of(f) in has_objects]
+    other_tasks = [f for f in beside if fold(name_of(f)).startswith(_OTHER_TASKS)]
+    if any(fold(name_of(file)).startswith("instances") for file in files):
+        layout.leave_out(other_tasks, "label file", "for another of COCO's tasks", harmless=True)
+    finders = Finders(listing)
+    files = [file for file in files if file not in layout.left_out]
+    return by_file(listing, layout, files, lambda file: _read(Path(file), finders(file)))
 
 
-def _may_be_coco(file: Path, relative: Path) -> bool:
-    """True for a damaged file too, so that it is reported, not passed over."""
-    if any(part.startswith((".", "__MACOSX")) for part in relative.parts):
+def _usual_places(listing: Listing, files: list[str]) -> list[str]:
+    folders = ((file, listing.parts(folder_of(file))) for file in files)
+    return [f for f, parts in folders if [fold(p) for p in parts[1:]] in ([], ["annotations"])]
+
+
+def is_label_file(file: str) -> bool:
+    start = head(file).lstrip()
+    if not start.startswith(b"{"):
         return False
-    expected = re.search("annotation|instances|coco", relative.as_posix(), re.IGNORECASE)
-    if not 0 < file.stat().st_size <= MAX_JSON_BYTES:
-        return bool(expected or split_of(relative))
+    if _has_cocos_keys(start):
+        return True
+    if not os.path.getsize(file) <= MAX_JSON_BYTES or b'"shapes"' in start:
+        return False
     with open(file, "rb") as opened, mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ) as text:
-        if text[:64].lstrip().startswith(b"["):
-            return False
-        listed = re.search(rb'"(images|annotations)"\s*:\s*\[', text)
-        return bool(listed or expected or split_of(Path(file.stem)))
+        return _has_cocos_keys(text)
 
 
-def _image_folders(file: Path, root: Path) -> list[Path]:
-    name = file.stem.removeprefix("instances_")
-    split = split_of(Path(file.parent.name, file.name))
-    names = [name, *([split, "valid"] if split == "val" else [split] if split else [])]
-    home = file.parent.parent if file.parent.name.lower() == "annotations" else file.parent
-    patterns = ("{}", "images/{}", "{}/images")
-    named = [home / pattern.format(n) for n in names for pattern in patterns]
-    return [
-        *named,
-        home,
-        home / "images",
-        home / "data",
-        home / "JPEGImages",
-        root,
-        root / "images",
-    ]
+def _has_cocos_keys(text: Any) -> bool:
+    if not re.search(rb'"(images|annotations)"\s*:\s*\[', text):
+        return False
+    return bool(re.search(rb'"(categories|category_id)"\s*:', text))
+
+
+def _is_damaged(file: str) -> bool:
+    """A broken file with a label file's name is reported, not passed over."""
+    name = f"{name_of(folder_of(file))}/{name_of(file)}"
+    if not (re.search("annotation|instances|coco", name, re.IGNORECASE) or split_in(name_of(file))):
+        return False
+    start = head(file).lstrip()
+    if start.startswith(b"[") or b'"shapes"' in start:
+        return False
+    with suppress(UserError):
+        read_labels_json(Path(file), Raw)
+        return bool(re.search(rb'"images"\s*:\s*\[\s*\{', start) and b'"file_name"' in start)
+    return True
 
 
 def read(path: Path, image_folders: list[Path]) -> RawSplit:
-    data: _File = read_json(path, _File)
+    return _read(path, ImageFinder([*image_folders, path.parent]))
+
+
+def _read(path: Path, locate: Callable[[str], str]) -> RawSplit:
+    data: _File = read_labels_json(path, _File)
     annotations = data.annotations or []
     category_ids, label_of = _categories(path, data.categories, annotations)
-    raw = RawSplit(category_ids, labelled=data.annotations is not None)
-    locate, source = ImageFinder([*image_folders, path.parent]), str(path)
+    raw, source = RawSplit(category_ids, labelled=data.annotations is not None), str(path)
     for image in data.images:
-        size = (int(image.height or 0), int(image.width or 0))
+        size = pixel_size(image.height, image.width)
         raw.add_image(locate(image.file_name), image.id, source, size)
 
     index_of = {str(image_id): i for i, image_id in enumerate(raw.image_ids)}
@@ -128,7 +142,7 @@ def read(path: Path, image_folders: list[Path]) -> RawSplit:
             continue
         raw.owners.append(owner)
         raw.labels.append(label)
-        raw.kinds.append(Kind.CROWD if a.iscrowd else Kind.OBJECT)
+        raw.kinds.append(Kind.CROWD if a.iscrowd and is_set(a.iscrowd) else Kind.OBJECT)
         raw.areas.append(np.nan if a.area is None else a.area)
         raw.masks.append(a.segmentation)
         raw.records.append(position)
@@ -136,7 +150,30 @@ def read(path: Path, image_folders: list[Path]) -> RawSplit:
     raw.boxes = np.array(boxes, np.float64).reshape(-1, 4)
     raw.boxes[:, 2:] += raw.boxes[:, :2]
     raw.describe = lambda position: _describe(position, annotations[position])
+    _apply_attributes(raw, source, [annotations[position].attributes for position in raw.records])
     return raw
+
+
+def _apply_attributes(raw: RawSplit, source: str, attributes: list[Any]) -> None:
+    """CVAT writes each painted mask as a crowd, and a turned box as it was before turning."""
+    painted = turned = 0
+    for i, own in enumerate(attributes):
+        if not isinstance(own, _Attributes):
+            continue
+        mask = bytes(raw.masks[i]).translate(None, b"[] \t\r\n")
+        if raw.kinds[i] == Kind.CROWD and own.occluded is not None and mask.startswith(b"{"):
+            raw.kinds[i] = Kind.OBJECT
+            painted += 1
+        if raw.kinds[i] == Kind.OBJECT and is_set(own.difficult):
+            raw.kinds[i] = Kind.DIFFICULT
+        if own.rotation and mask in (b"", b"null"):
+            degrees = number(own.rotation, f"{source}: {raw.describe(raw.records[i])}: rotation")
+            raw.boxes[i], raw.areas[i] = shapes.rectangle(raw.boxes[i], degrees).box, np.nan
+            turned += bool(degrees)
+    if painted:
+        message = f"CVAT wrote {painted:,} painted masks with iscrowd 1; they are read as objects"
+        raw.problems.append(Problem(source, "", message))
+    shapes.report_turned(raw, source, turned)
 
 
 def _categories(
@@ -145,9 +182,8 @@ def _categories(
     """The id of each class name, and the label of each id. Ids that share a name are one class."""
     names: dict[str, str] = {}
     for category in categories:
-        if names.setdefault(str(category.id), class_name(category.name)) != class_name(
-            category.name
-        ):
+        name = class_name("" if category.name is None else category.name)
+        if names.setdefault(str(category.id), name) != name:
             raise UserError(f"{path}: two categories have the id {category.id}")
     shared = len(set(names.values())) < len(names)
     uses = Counter(str(a.category_id) for a in annotations) if shared else Counter()

@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import PurePath
 
-from .layout import fold, nearest_file, split_of, stem_of
+from ..raw import DEFAULT_CLASS
+from .listing import Listing, fold, folder_of, stem_of
 from .mask_pixels import is_flat
+from .pairing import Neighbours
+from .split_names import is_split_name
 
 _LABEL_WORD = re.compile(
     r"masks?|labels?|lbls?|segs?|segmentations?|gts?|truths?|groundtruths?|annotations?|anns?"
@@ -17,7 +20,6 @@ _LABEL_WORD = re.compile(
 )
 _IMAGE_WORD = re.compile(r"images?|imgs?|raw|rgb|photos?|pictures?|frames?|inputs?|jpegimages")
 _FILLER_WORD = re.compile(r"png|jpe?g|tiff?|cp|ids?|ground|man")
-DEFAULT_CLASS = "object"
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ def _words(name: str) -> list[str]:
 
 @cache
 def _role(name: str) -> str:
-    """ "label", "image" or nothing, by the words of a folder's name."""
+    """What the words of a folder's name say it holds: "label", "image" or nothing."""
     for role, pattern in (("label", _LABEL_WORD), ("image", _IMAGE_WORD)):
         if any(map(pattern.fullmatch, _words(name))):
             return role
@@ -63,7 +65,7 @@ def find_labels(root: str, files: list[str]) -> set[str]:
         elif _role(folder) == "label":
             named[folder, suffix, tag if len(tag) > 2 and not _is_hex(tag) else ""].append(file)
         elif not _IMAGE_WORD.fullmatch(tag):
-            others[os.path.dirname(file), suffix, tag, _role(folder)].append(file)
+            others[folder_of(file), suffix, tag, _role(folder)].append(file)
     unnamed = [group for key, group in others.items() if key[-1] != "image"]
     for groups, strictly in ((named.values(), False), (unnamed, True), (others.values(), True)):
         if labels := {file for group in groups if _are_flat(group, strictly) for file in group}:
@@ -83,23 +85,23 @@ def _are_flat(group: list[str], strictly: bool) -> bool:
 class Pairing:
     """Finds the image of a label."""
 
-    def __init__(self, root: str, images: list[str]) -> None:
-        self.root = root
-        self.by_key: dict[tuple[object, ...], list[str]] = defaultdict(list)
+    def __init__(self, listing: Listing, labels: list[str], images: list[str]) -> None:
+        self.root = root = listing.root
         self.within: dict[str, list[str]] = defaultdict(list)
+        keyed = []
         for image in images:
             stem = stem_of(image)
-            for key in (("stem", fold(stem)), ("bare", _bare(stem)), ("numbers", _numbers(stem))):
-                if key[1]:
-                    self.by_key[key].append(image)
-            folder = os.path.dirname(image)
+            keys = (("stem", fold(stem)), ("bare", _bare(stem)), ("numbers", _numbers(stem)))
+            keyed += [(key, image) for key in keys if key[1]]
+            folder = folder_of(image)
             self.within[folder].append(image)
             if _role(os.path.basename(folder)) == "image" and folder != root:
-                self.within[os.path.dirname(folder)].append(image)
+                self.within[folder_of(folder)].append(image)
+        self._near = Neighbours(listing, labels, keyed)
         self._of_folder = cache(self._image_of_folder)
 
     def __call__(self, label: str) -> Pair | None:
-        image, is_part = self._of_folder(os.path.dirname(label)), True
+        image, is_part = self._of_folder(folder_of(label)), True
         if image is None:
             image, is_part = self._image_by_name(label)
         return Pair(label, image, self._class(label, image), is_part) if image else None
@@ -109,23 +111,21 @@ class Pairing:
         inside = PurePath(folder).relative_to(self.root)
         for parent in [inside, *inside.parents][:-1]:
             path = os.path.join(self.root, parent)
-            if split_of(PurePath(parent.name)) and len(parent.name) < 16:
+            if is_split_name(parent.name):
                 continue
             if len(own := self.within.get(path, [])) == 1:
                 return own[0]
-            named = self.by_key.get(("stem", fold(parent.name)), [])
+            named = self._near(f"{folder}/", ("stem", fold(parent.name)))
             # A folder that the images are in too, such as a camera's, is not one image's.
             if named := [i for i in named if parent.name not in self._folders(i)]:
-                return nearest_file(self.root, os.path.join(folder, "_"), named)
+                return named[0]
         return None
 
     def _image_by_name(self, label: str) -> tuple[str | None, bool]:
         for key, is_part in _keys(stem_of(label)):
-            images = self.by_key.get(key, [])
-            if key[0] == "numbers" and len({stem_of(image) for image in images}) > 1:
-                continue
-            if image := nearest_file(self.root, label, images):
-                return image, is_part
+            images = self._near(label, key)
+            if len({fold(stem_of(image)) for image in images}) == 1:
+                return images[0], is_part
         return None, False
 
     def _folders(self, file: str) -> list[str]:
@@ -136,7 +136,7 @@ class Pairing:
         *outer, name = self._folders(label) or [""]
         is_own = name not in (*self._folders(image), stem_of(image))
         in_labels = any(_role(folder) == "label" for folder in outer)
-        if is_own and in_labels and not _role(name) and not split_of(PurePath(name)):
+        if is_own and in_labels and not _role(name) and not is_split_name(name):
             return name
         return DEFAULT_CLASS
 

@@ -1,39 +1,56 @@
 """Labels as images: one mask an object, or one image of instance numbers an image."""
 
 from collections import Counter, defaultdict
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from ..cleaning import RawSplit, class_name
 from ..file_cache import cached
-from ..images import list_files
+from ..raw import RawSplit, number_classes
 from ..records import Problem
-from .layout import Readers, split_of, stem_of
+from .layout import Layout
+from .listing import Listing
 from .mask_pairs import Pair, Pairing, find_labels
 from .mask_pixels import Label, Reading, choose_reading, index_label
+from .splitting import by_image
 
 _SAMPLE = 12  # how many labels decide what a value means
 
 
-def find(path: Path) -> Readers:
-    files = list(map(str, list_files(path))) if path.is_dir() else []
-    labels = find_labels(str(path), files)
-    images = [file for file in files if file not in labels]
-    pairs = list(filter(None, map(Pairing(str(path), images), sorted(labels))))
+def find(listing: Listing) -> Layout | None:
+    labels = [] if listing.given else sorted(find_labels(listing.root, listing.images))
+    if not labels:
+        return None
+    images = sorted(set(listing.images) - set(labels))
+    pairs = list(filter(None, map(Pairing(listing, labels, images), labels)))
     if not pairs:
-        return {}
-    members: dict[str, dict[str, list[Pair]]] = defaultdict(lambda: defaultdict(list))
-    for pair in pairs:
-        name = split_of(Path(pair.image).parent.relative_to(path)) or "train"
-        members[name][pair.image].append(pair)
-    classes = sorted({class_name(pair.class_name) for pair in pairs})
-    reading = cache(partial(_reading, pairs))
-    return {
-        name: partial(lambda own: _read(path, own, classes, reading()), own)
-        for name, own in members.items()
-    }
+        return None
+    layout = Layout()
+    layout.leave_out(set(labels) - {p.label for p in pairs}, "label file", "without an image")
+    reading = _reading(pairs)
+    jobs, work = [(pair.label,) for pair in pairs], partial(index_label, reading)
+    results = cached(f"masks-1-{reading}", Path(listing.root), jobs, work, "Indexing labels")
+    decode = msgspec.msgpack.Decoder(Label).decode
+    by_owner: dict[str, list[tuple[Pair, Label]]] = defaultdict(list)
+    for pair, result in zip(pairs, results, strict=True):
+        by_owner[pair.image].append((pair, decode(result)))
+
+    whole = RawSplit(masks_trusted=True, ids_are_paths=True)
+    divided = []
+    for image, own in sorted(by_owner.items()):
+        own = own if reading == Reading.FILE else _one_a_class(own, layout)
+        _add(whole, image, own)
+        whole.more_sources[image] = [pair.label for pair, _ in own]
+        divided += [pair.label for pair, label in own if label.in_pieces]
+    if divided:
+        message = (
+            f"in {len(divided):,} labels, such as {divided[0]}, objects share a value, so each "
+            "connected piece is read as one object; to keep touching objects apart, number them"
+        )
+        layout.problems.append(Problem(listing.root, "", message))
+    number_classes([whole])
+    return by_image(listing, layout, whole, labels)
 
 
 def _reading(pairs: list[Pair]) -> Reading:
@@ -43,33 +60,25 @@ def _reading(pairs: list[Pair]) -> Reading:
     return choose_reading([pair.label for pair in pairs[:: len(pairs) // _SAMPLE + 1]])
 
 
-def _read(
-    root: Path, by_image: dict[str, list[Pair]], classes: list[str], reading: Reading
-) -> RawSplit:
-    jobs = [(pair.label,) for pairs in by_image.values() for pair in pairs]
-    results = cached(
-        f"masks-1-{reading}", root, jobs, partial(index_label, reading), "Indexing labels"
-    )
-    decode = msgspec.msgpack.Decoder(Label).decode
-    labels = {job[0]: decode(result) for job, result in zip(jobs, results, strict=True)}
-    raw = RawSplit({name: i + 1 for i, name in enumerate(classes)}, masks_trusted=True)
-    for image, pairs in by_image.items():
-        sized = [pair.label for pair in pairs if not labels[pair.label].fault]
-        source = sized[0] if sized else pairs[0].label
-        raw.add_image(image, stem_of(image), source, labels[source].size)
-        for pair in pairs:
-            label = labels[pair.label]
-            if label.fault:
-                raw.problems.append(Problem(pair.label, "", label.fault, "error"))
-            for region in label.regions:
-                index = classes.index(class_name(pair.class_name))
-                raw.add_object(
-                    f"value {region.value}", index, region.box, mask=region.mask, area=region.area
-                )
-    if divided := [file for file, label in labels.items() if label.in_pieces]:
-        message = (
-            f"in {len(divided):,} labels such as this, objects share a value, so each connected "
-            "piece is read as one object; to keep touching objects apart, number them"
-        )
-        raw.problems.append(Problem(divided[0], "", message))
-    return raw
+def _one_a_class(labels: list[tuple[Pair, Label]], layout: Layout) -> list[tuple[Pair, Label]]:
+    """Of two labels of one image and class, as of classes and of instances, the finer one."""
+    chosen: dict[str, tuple[Pair, Label]] = {}
+    for pair, label in sorted(labels, key=lambda own: (-len(own[1].regions), own[1].in_pieces)):
+        if chosen.setdefault(pair.class_name, (pair, label))[0] != pair:
+            text = "of an image that has another label with as many objects or more"
+            layout.leave_out([pair.label], "label file", text)
+    return [chosen[name] for name in sorted(chosen)]
+
+
+def _add(raw: RawSplit, image: str, labels: list[tuple[Pair, Label]]) -> None:
+    first, size = next(((p.label, own.size) for p, own in labels if not own.fault), ("", (0, 0)))
+    raw.add_image(image, image, first or labels[0][0].label, size)
+    for pair, label in labels:
+        if label.fault or label.size != size:
+            fault = label.fault or f"its size is not that of {first}, which is of the same image"
+            raw.problems.append(Problem(pair.label, "", fault, "error"))
+            continue
+        index = raw.label_of(pair.class_name)
+        for region in label.regions:
+            record = f"value {region.value}"
+            raw.add_object(record, index, region.box, mask=region.mask, area=region.area)

@@ -1,19 +1,21 @@
 """Pascal VOC XML: the devkit's layout, or XML files beside or parallel to their images."""
 
-import os
-from collections import defaultdict
-from collections.abc import Callable
-from functools import cache, partial
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 from ...utils.errors import UserError
-from ...utils.files import read_bytes, read_text
-from ..cleaning import RawSplit, class_name
-from ..images import IMAGE_SUFFIXES, list_files
+from ...utils.files import read_text
+from ..raw import RawSplit, class_name, number_classes
 from ..records import Kind, Problem
-from .layout import Readers, fold, split_of
+from . import shapes
+from .layout import Layout
+from .listing import Listing, fold, folder_of, head, name_of, stem_of
+from .pairing import images_of_labels
+from .splitting import by_image
+from .values import is_set, number, pixel_size, read_xml
 
 CLASSES = [
     "aeroplane",
@@ -40,178 +42,102 @@ CLASSES = [
 
 
 class _Annotation(NamedTuple):
-    file_name: str
-    size: tuple[int, int]
-    objects: list[tuple[str, list[float], Kind]]
+    file_name: str = ""
+    size: tuple[int, int] = (0, 0)
+    objects: Sequence[tuple[str, shapes.Shape, Kind]] = ()
+    fault: Problem | None = None
 
 
-def find(path: Path) -> Readers:
-    xml_files = list_files(path, frozenset({".xml"})) if path.is_dir() else []
-    if not xml_files:
-        return {}
-    homes = {f.parent.parent for f in xml_files if (f.parent.parent / "ImageSets").is_dir()}
+def find(listing: Listing) -> Layout | None:
+    if listing.given:
+        return None
+    stems = {fold(stem_of(image)) for image in listing.images}
+    parsed = {}
+    for file in listing.of(".xml"):
+        annotation = _parse(file)
+        # A broken file is taken for VOC's if it is named like an image.
+        is_broken = annotation and annotation.fault
+        if annotation and (not is_broken or is_label_file(file) or fold(stem_of(file)) in stems):
+            parsed[file] = annotation
+    if not parsed:
+        return None
+    lists = (re.match("(?i)(.*)/imagesets/", file) for file in listing.of(".txt"))
+    homes = sorted({match[1] for match in lists if match and len(match[1]) >= len(listing.root)})
     if len(homes) > 1:
-        raise UserError(f"{path} holds several VOC datasets; give one of {sorted(map(str, homes))}")
-    members = _listed(homes.pop(), xml_files) if homes else {}
-    if not members:
-        for file in xml_files:
-            members.setdefault(split_of(file.parent.relative_to(path)) or "train", []).append(file)
-    if whole := members.pop("trainval", None):
-        held_out = set(members.get("val", []))
-        members.setdefault("train", [f for f in whole if f not in held_out])
+        raise UserError(f"{listing.root} holds several VOC datasets; give --data each of {homes}")
 
-    parse = cache(_try_parse)
-    images = _Images(path)
+    layout = Layout(is_sure=True)
+    masks = {i for i in listing.images if name_of(folder_of(i)).startswith("Segmentation")}
+    layout.leave_out(masks, "label file", "VOC's masks; only its boxes are read", harmless=True)
+    images = [image for image in listing.images if image not in masks]
+    names = {file: annotation.file_name for file, annotation in parsed.items()}
+    whole = RawSplit(ids_are_paths=True)
+    for file, image in images_of_labels(listing, layout, names, images).items():
+        _add(whole, file, image, parsed[file])
+    number_classes([whole])
+    return by_image(listing, layout, whole, masks)
 
-    def read_split(name: str) -> RawSplit:
-        # Class ids come from the names in all splits, so that every split has the same ones.
-        parsed = [parse(file) for files in members.values() for file in files]
-        names = {o[0] for a in parsed if isinstance(a, _Annotation) for o in a.objects}
-        raw = _read(members[name], sorted(names), images, parse)
-        if name == "train":
-            raw.problems += images.without_annotation(xml_files, parse)
-        return raw
 
-    return {name: partial(read_split, name) for name in members}
+def is_label_file(file: str) -> bool:
+    return bool(re.search(rb"<(\w+:)?annotation[\s>/]", head(file)[:1024]))
 
 
 def read_standard(home: Path, split: str) -> RawSplit:
     """A split of VOC2007 or VOC2012, with the benchmark's 20 classes."""
+    raw = RawSplit({name: i + 1 for i, name in enumerate(CLASSES)})
     stems = read_text(home / "ImageSets" / "Main" / f"{split}.txt").split()
-    files = [home / "Annotations" / f"{stem}.xml" for stem in stems]
-    return _read(files, CLASSES, _Images(home / "JPEGImages"), _try_parse)
-
-
-def _listed(home: Path, xml_files: list[Path]) -> dict[str, list[Path]]:
-    """The splits that the lists in ImageSets give."""
-    by_stem = {fold(f.stem): f for f in xml_files}
-    members = {}
-    for listing in sorted([*home.glob("ImageSets/*.txt"), *home.glob("ImageSets/Main/*.txt")]):
-        if listing.stem.isalpha() and (name := split_of(Path(listing.stem))):
-            files = []
-            for line in filter(None, map(str.strip, read_text(listing).splitlines())):
-                entry = Path(line.replace("\\", "/"))
-                stem = (
-                    entry.stem if entry.suffix.lower() in {".xml", *IMAGE_SUFFIXES} else entry.name
-                )
-                files.append(by_stem.get(fold(stem), xml_files[0].with_name(f"{stem}.xml")))
-            if files:
-                members[name] = list(dict.fromkeys(files))
-    return members
-
-
-class _Images:
-    """The images under a folder, by stem."""
-
-    def __init__(self, root: Path) -> None:
-        self.by_stem = defaultdict(list)
-        self._split_of_folder = cache(
-            lambda folder: split_of(folder.relative_to(root, walk_up=True))
-        )
-        for image in list_files(root):
-            if not image.parent.name.startswith("Segmentation"):
-                self.by_stem[fold(image.stem)].append(image)
-
-    def _split(self, file: Path) -> str | None:
-        return self._split_of_folder(file.parent)
-
-    def of(self, xml: Path, file_name: str) -> Path:
-        """The image named like the XML file, or else as its <filename>; the nearest if several."""
-        recorded = Path(file_name.replace("\\", "/"))
-        # An image of the same name in another split's folder is another image.
-        others = {"train", "val", "test"} - {self._split(xml)} if self._split(xml) else set()
-        named = (
-            [i for i in self.by_stem.get(fold(s), []) if self._split(i) not in others]
-            for s in (xml.stem, recorded.stem)
-        )
-        found = next(filter(None, named), [])
-        if not found:
-            return xml.with_name(recorded.name or f"{xml.stem}.jpg")
-        if len(found) == 1:
-            return found[0]
-        return max(
-            found,
-            key=lambda image: (
-                len(os.path.commonpath([image, xml])),
-                image.parent.name in (xml.parent.name, "JPEGImages", "images"),
-                fold(image.name) == fold(recorded.name),
-            ),
-        )
-
-    def without_annotation(
-        self, xml_files: list[Path], parse: Callable[[Path], _Annotation | Problem]
-    ) -> list[Problem]:
-        unmatched = self.by_stem.keys() - {fold(f.stem) for f in xml_files}
-        for file in xml_files:
-            if fold(file.stem) not in self.by_stem and isinstance(a := parse(file), _Annotation):
-                unmatched.discard(fold(self.of(file, a.file_name).stem))
-        message = "the image has no XML file, and is left out; a background needs an empty one"
-        return [Problem(str(self.by_stem[stem][0]), "", message) for stem in sorted(unmatched)]
-
-
-def _read(
-    files: list[Path],
-    classes: list[str],
-    images: _Images,
-    parse: Callable[[Path], _Annotation | Problem],
-) -> RawSplit:
-    raw = RawSplit({name: i + 1 for i, name in enumerate(classes)})
-    labels = {name: i for i, name in enumerate(classes)}
-    stems_differ = len({f.stem for f in files}) == len(files)
-    base = "" if stems_differ else os.path.commonpath(files)
-    for file in files:
-        annotation = parse(file)
-        if isinstance(annotation, Problem):
-            raw.problems.append(annotation)
-            continue
-        image_id = file.stem if stems_differ else file.relative_to(base).with_suffix("").as_posix()
-        raw.add_image(images.of(file, annotation.file_name), image_id, file, annotation.size)
-        for number, (name, box, kind) in enumerate(annotation.objects, 1):
-            record = f"object {number} ({name})"
-            if name in labels:
-                raw.add_object(record, labels[name], box, kind)
-            else:
-                raw.problems.append(Problem(str(file), record, "not a VOC class", "error"))
+    for stem in stems:
+        file = f"{home}/Annotations/{stem}.xml"
+        annotation = _parse(file)
+        if annotation is None:
+            raise UserError(f"{file}: the root element is not VOC's <annotation>")
+        if others := {name for name, _, _ in annotation.objects} - set(CLASSES):
+            raise UserError(f"{file}: {min(others)} is not a VOC class")
+        _add(raw, file, f"{home}/JPEGImages/{stem}.jpg", annotation)
+    raw.image_ids = list(stems)
     return raw
 
 
-def _try_parse(file: Path) -> _Annotation | Problem:
-    try:
-        root = ElementTree.fromstring(read_bytes(file).lstrip())
-        if root.tag.rpartition("}")[2] != "annotation":
-            raise UserError(f"the root element is <{root.tag}>, not VOC's <annotation>")
-        size = (int(_number(root, "size/height", 0)), int(_number(root, "size/width", 0)))
-        objects = [_object(o, number) for number, o in enumerate(root.findall("{*}object"), 1)]
-        return _Annotation(_text(root, "filename"), size, objects)
-    except UserError as error:
-        return Problem.of(file, error)
-    except (ElementTree.ParseError, LookupError, ValueError, OverflowError) as error:
-        return Problem(str(file), "", f"is not valid XML in its stated encoding ({error})", "error")
+def _add(raw: RawSplit, file: str, image: str, annotation: _Annotation) -> None:
+    raw.add_image(image, file, file, annotation.size)
+    if annotation.fault:
+        raw.problems.append(annotation.fault)
+    for position, (name, shape, kind) in enumerate(annotation.objects, 1):
+        raw.add_object(f"object {position} ({name})", raw.label_of(name), shape.box, kind)
+    shapes.report_turned(raw, file, sum(shape.is_turned for _, shape, _ in annotation.objects))
 
 
-def _object(element: ElementTree.Element, number: int) -> tuple[str, list[float], Kind]:
+def _parse(file: str) -> _Annotation | None:
+    """None for another program's XML."""
     try:
-        if not (name := class_name(_text(element, "name"))):
-            raise UserError("<name> is missing")
-        box = [_number(element, f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax")]
+        root = read_xml(Path(file))
+        if root.tag != "annotation":
+            return None
+        size = (number(_text(root, f"size/{tag}") or 0, f"<{tag}>") for tag in ("height", "width"))
+        objects = [_object(o, position) for position, o in enumerate(root.findall("object"), 1)]
+        return _Annotation(_text(root, "filename"), pixel_size(*size), objects)
     except UserError as error:
-        raise UserError(f"object {number}: {error}") from None
+        return _Annotation(fault=Problem.of(file, error))
+
+
+def _object(element: Element, position: int) -> tuple[str, shapes.Shape, Kind]:
+    corners = element.find("bndbox")
+    if corners is None:
+        raise UserError(f"object {position}: <bndbox> is missing")
+    box = [
+        number(_text(corners, tag), f"object {position}: <bndbox/{tag}>")
+        for tag in ("xmin", "ymin", "xmax", "ymax")
+    ]
     # Pixels count from 1 and both ends belong to the box. A single point is a stray click.
     if box[:2] != box[2:]:
         box[:2] = box[0] - 1, box[1] - 1
-    difficult = _text(element, "difficult").lower() in ("1", "1.0", "true", "yes")
-    return name, box, Kind.DIFFICULT if difficult else Kind.OBJECT
+    degrees = 0.0
+    for attributes in element.findall("attributes"):  # as CVAT writes them
+        if rotation := _text(attributes, "attribute[name='rotation']/value"):
+            degrees = number(rotation, f"object {position}: rotation")
+    kind = Kind.DIFFICULT if is_set(_text(element, "difficult")) else Kind.OBJECT
+    return class_name(_text(element, "name")), shapes.rectangle(box, degrees), kind
 
 
-def _text(element: ElementTree.Element, path: str) -> str:
-    return (element.findtext("{*}" + path.replace("/", "/{*}")) or "").strip()
-
-
-def _number(element: ElementTree.Element, path: str, default: float | None = None) -> float:
-    text = _text(element, path)
-    if not text and default is not None:
-        return default
-    try:
-        return float(text)
-    except ValueError:
-        raise UserError(f"<{path}> must be a number such as 45.7, not {text!r}") from None
+def _text(element: Element, path: str) -> str:
+    return (element.findtext(path) or "").strip()

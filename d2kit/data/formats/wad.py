@@ -8,27 +8,36 @@ from functools import partial
 from pathlib import Path
 
 from ...utils.files import read_text
-from ..cleaning import RawSplit
 from ..images import list_files
+from ..raw import RawSplit
 from ..records import Kind, Problem
 from . import wad_index
-from .layout import Readers
+from .layout import Layout, Readers
+from .listing import Listing
 
 _VAL_SHARE = 1 / 8  # the APN paper's 35K / 5K
 
 
-def find(path: Path) -> Readers:
+def find(listing: Listing) -> Layout | None:
+    root = Path(listing.root)
+    if listing.given or not (found := readers(root)):
+        return None
+    lists = dict.fromkeys(map(str, root.glob("train_video_list/*.txt")), "split list")
+    return Layout(found, lists, is_sure=True)
+
+
+def readers(path: Path) -> Readers:
     if not (path / "train_color").is_dir():
         return {}
     members, problems = _split_by_video(path)
-    readers: Readers = {
+    found: Readers = {
         name: partial(_read, path, stems, problems if name == "train" else [])
         for name, stems in members.items()
         if stems
     }
     if (path / "test").is_dir():
-        readers["test"] = partial(_read_test, path)
-    return readers
+        found["test"] = partial(_read_test, path)
+    return found
 
 
 def _split_by_video(root: Path) -> tuple[dict[str, list[str]], list[Problem]]:

@@ -84,7 +84,9 @@ def test_check(kind, capsys):
     assert (
         found["splits"]["train"].items() >= {"images": 2, "instances": 1, "backgrounds": 1}.items()
     )
-    assert len(found["problems"]) == 2 and all(p["file"] and p["record"] for p in found["problems"])
+    assert all(p["file"] and p["record"] for p in found["problems"])
+    assert [p["record"] == "leak" for p in found["problems"]] == [False, False, True]
+    assert found["files"]["used"]["image"] == 4 and found["files"]["unused"] == []
     assert Image.open(found["sheet"]).width > 1000
 
 

@@ -102,7 +102,7 @@ def test_a_binary_mask_is_read_by_its_pieces(suffix, value):
         save(f"{split}/images/0.png")
         save(f"{split}/masks/0.{suffix}", (numbered() > 0) * np.uint8(value))
     assert boxes_of_all() == [[[4, 4, 30, 16], BOXES[2]]] * 2
-    assert "each connected piece" in Folder("data").read()["val"].problems[0].message
+    assert "each connected piece" in Folder("data").layout.problems[0].message
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,97 @@
+"""Which images are copies of one picture, in time that is about linear in their number.
+
+Copies are the same bytes; or the same detail after resizing, recompressing, brightening, flipping
+or turning by right angles; or have names that an augmenting tool gives to one picture's copies.
+"""
+
+import re
+from collections.abc import Hashable, Iterable, Sequence
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from .fingerprints import SIDE, Fingerprints
+from .formats.listing import stem_of
+
+_ALIKE = 0.7  # the cosine of two images' signs; unrelated photographs reach about 0.55
+_MIN_DETAIL = 24  # an image with fewer signs is like too many others
+_ROUNDS, _CHUNK = 48, 8192
+_AUGMENTED = re.compile(r"(.+)\.rf\.[0-9a-zA-Z]{20,32}|(.+?)[_-]aug(?:mented)?[_-]?\d*")
+_BITS = np.array([bin(byte).count("1") for byte in range(256)], np.uint8)
+
+
+def group_copies(files: Sequence[str], prints: Fingerprints) -> np.ndarray:
+    """(I,) a number for each image, which its copies share."""
+    identical = _equal(digest or file for file, digest in zip(files, prints.digests, strict=True))
+    distinct = np.setdiff1d(np.arange(len(files)), identical[:, 1])
+    pairs = np.concatenate(
+        [identical, _named_alike(files), distinct[_alike(prints.signs[distinct])]]
+    )
+    graph = coo_array((np.ones(len(pairs), bool), pairs.T), (len(files), len(files)))
+    return connected_components(graph, directed=False)[1]
+
+
+def _equal(keys: Iterable[Hashable]) -> np.ndarray:
+    """(P, 2) the first position of a key, and each later one."""
+    first: dict[Hashable, int] = {}
+    pairs = [(first[key], i) for i, key in enumerate(keys) if first.setdefault(key, i) != i]
+    return np.array(pairs, np.int64).reshape(-1, 2)
+
+
+def _named_alike(files: Sequence[str]) -> np.ndarray:
+    stems = list(map(stem_of, files))
+    origins = [match and (match[1] or match[2]) for match in map(_AUGMENTED.fullmatch, stems)]
+    augmented = set(filter(None, origins))
+    keys = (
+        o or (s if s in augmented else i)
+        for i, (o, s) in enumerate(zip(origins, stems, strict=True))
+    )
+    return _equal(keys)
+
+
+def _maps(signs: np.ndarray) -> np.ndarray:
+    """(N, SIDE, SIDE) of -1, 0 and 1."""
+    bits = np.unpackbits(signs, axis=1).view(np.int8).reshape(-1, 2, SIDE, SIDE)
+    return bits[:, 0] - bits[:, 1]
+
+
+def _poses(maps: np.ndarray) -> list[np.ndarray]:
+    """The eight flips and turns of (N, SIDE, SIDE)."""
+    return [np.rot90(side, turns, (1, 2)) for side in (maps, maps[:, ::-1]) for turns in range(4)]
+
+
+def _alike(signs: np.ndarray) -> np.ndarray:
+    """(P, 2) pairs of like images."""
+    detailed = np.flatnonzero(_BITS[signs].sum(1) >= _MIN_DETAIL)
+    pairs = detailed[_candidates(signs[detailed])]
+    keep = np.zeros(len(pairs), bool)
+    for start in range(0, len(pairs), _CHUNK):
+        ours, theirs = (_maps(signs[side]) for side in pairs[start : start + _CHUNK].T)
+        best = np.max([(ours * pose).sum((1, 2), np.int32) for pose in _poses(theirs)], axis=0)
+        norms = np.count_nonzero(ours, (1, 2)) * np.count_nonzero(theirs, (1, 2))
+        keep[start : start + _CHUNK] = best >= _ALIKE * np.sqrt(norms)
+    return pairs[keep]
+
+
+def _candidates(signs: np.ndarray) -> np.ndarray:
+    """(P, 2) pairs whose hashes are close, found as neighbours in many random orders.
+
+    A hash is the signs of 256 random projections that no flip or turn changes.
+    """
+    rng = np.random.default_rng(0)
+    planes = np.sum(_poses(rng.standard_normal((256, SIDE, SIDE), np.float32)), axis=0)
+    planes = planes.reshape(256, -1).T
+    hashes = np.zeros((len(signs), 32), np.uint8)
+    for start in range(0, len(signs), _CHUNK):
+        maps = _maps(signs[start : start + _CHUNK]).reshape(-1, SIDE * SIDE)
+        hashes[start : start + _CHUNK] = np.packbits(maps.astype(np.float32) @ planes > 0, axis=1)
+    found = [np.zeros(0, np.int64)]
+    for _ in range(_ROUNDS):
+        keys = np.ascontiguousarray(hashes[:, rng.permutation(32)[:8]]).view(np.uint64)[:, 0]
+        order = np.argsort(keys)
+        ranked = hashes[order]
+        close = _BITS[ranked[1:] ^ ranked[:-1]].sum(1, np.uint16) <= 80
+        low, high = np.sort([order[:-1][close], order[1:][close]], axis=0)
+        found.append(low * len(signs) + high)
+    return np.stack(np.divmod(np.unique(np.concatenate(found)), max(len(signs), 1)), axis=1)
