@@ -8,9 +8,8 @@ import re
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
+from .components import components
 from .fingerprints import SIDE, Fingerprints
 from .formats.listing import stem_of
 
@@ -28,8 +27,7 @@ def group_copies(files: Sequence[str], prints: Fingerprints) -> np.ndarray:
     pairs = np.concatenate(
         [identical, _named_alike(files), distinct[_alike(prints.signs[distinct])]]
     )
-    graph = coo_array((np.ones(len(pairs), bool), pairs.T), (len(files), len(files)))
-    return connected_components(graph, directed=False)[1]
+    return components(len(files), pairs)
 
 
 def _equal(keys: Iterable[Hashable]) -> np.ndarray:

@@ -31,7 +31,7 @@ def cached(
         root: the dataset's folder, which has a cache of its own.
         title: of the progress bar.
     """
-    keys = [os.fsencode("|".join([job[-1], *map(_stamp, job)])) for job in jobs]
+    keys = [_bytes("|".join([job[-1], *map(_stamp, job)])) for job in jobs]
     with closing(_connect(kind, root)) as db:
         wanted = set(keys)
         known = {k: v for k, v in db.execute("SELECT key, result FROM results") if k in wanted}
@@ -39,11 +39,15 @@ def cached(
         done = zip(stale.items(), _run(work, list(stale.values())), strict=True)
         progress = tqdm(done, title, len(stale), disable=None, delay=2, leave=False)
         for batch in batched(progress, _JOBS_A_COMMIT):
-            rows = [(os.fsencode(job[-1]), key, result) for (key, job), result in batch]
+            rows = [(_bytes(job[-1]), key, result) for (key, job), result in batch]
             known.update(row[1:] for row in rows)
             with db:
                 db.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", rows)
     return [known[key] for key in keys]
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def _connect(kind: str, root: Path) -> sqlite3.Connection:
@@ -64,7 +68,7 @@ def _connect(kind: str, root: Path) -> sqlite3.Connection:
 def _stamp(path: str) -> str:
     try:
         stat = os.stat(path)
-    except OSError:
+    except (OSError, ValueError):
         return "missing"
     return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
 

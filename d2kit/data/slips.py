@@ -6,6 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
+from .formats.listing import fold
 from .records import Problem, Split
 
 _NAMED = 20  # pairs of images in one warning
@@ -44,7 +45,7 @@ def class_slips(where: str, splits: dict[str, Split]) -> list[Problem]:
 
 def _similar(counts: dict[str, int]) -> Iterator[tuple[str, str]]:
     """Pairs of names, the rarer first, that differ by case, by signs or by one letter."""
-    plain = {name: "".join(c for c in name.casefold() if c not in " _-") for name in counts}
+    plain = {name: "".join(c for c in fold(name) if c not in " _-") for name in counts}
     neighbours = defaultdict(list)
     for name, letters in plain.items():
         for key in {letters, *(letters[:i] + letters[i + 1 :] for i in range(len(letters)))}:

@@ -15,6 +15,7 @@ from ..images import IMAGE_SUFFIXES
 from ..raw import DEFAULT_CLASS, RawSplit, number_classes
 from ..records import Problem
 from .class_lists import find_class_lists, read_class_list
+from .csv_numbers import EMPTY, Numbers
 from .finding import Finders
 from .layout import Layout
 from .listing import Listing, head, suffix_of
@@ -48,7 +49,6 @@ _BOXES = [
     ("cx", "cy", "w", "h"),
 ]
 _RETINANET = {"file": 0, "x0": 1, "y0": 2, "x1": 3, "y1": 4, "class": 5}
-_EMPTY = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
 _LINES_ABOVE = 30  # titles and notes above the header
 
 
@@ -91,9 +91,8 @@ def _table(text: str) -> _Table | None:
                 columns = {k: i for k, i in columns.items() if k in box or i not in of_box}
                 return _Table(delimiter, columns, box, line, row)
             if len(row) >= 6 and suffix_of(row[0]) in IMAGE_SUFFIXES:
-                if all(re.fullmatch(r"[-+\d.,eE]*", cell) for cell in row[1:5]) and not any(
-                    row[6:]
-                ):
+                numbers = sum(bool(re.fullmatch(r"[-+\d.,eE\s]*", cell)) for cell in row[1:5])
+                if numbers >= 3 and not any(row[6:]):
                     return _Table(delimiter, _RETINANET, _BOXES[0], line - 1)
                 break
             if len(row) >= 5 and sum(map(bool, row)) >= 5:
@@ -143,11 +142,15 @@ def _read(file: str, finders: Finders) -> RawSplit:
         ]
     except csv.Error as error:
         raise UserError(f"{file}: is not valid CSV ({error}); is a quote left open?") from None
-    numbers = _Numbers(table, [row for _, row in rows])
+    positions = [table.columns[key] for key in table.box]
+    numbers = Numbers({r[i] for _, r in rows for i in positions if i < len(r)}, table.delimiter)
     raw = RawSplit(ids_are_paths=True)
     by_image: dict[tuple[str, str], tuple[tuple[int, int], list[Any]]] = {}
     for line, row in rows:
         cells = {key: row[i] if i < len(row) else "" for key, i in table.columns.items()}
+        if _is_units_or_total(cells, table.box):
+            raw.problems.append(Problem(file, f"line {line}", "it is no object's row; left out"))
+            continue
         try:
             if any(row[len(table.header or _RETINANET) :]):
                 raise UserError("it has more cells than the table has columns")
@@ -161,7 +164,7 @@ def _read(file: str, finders: Finders) -> RawSplit:
         objects = by_image.setdefault((cells["file"], cells.get("split", "")), (size, []))[1]
         name = _class(cells.get("class", DEFAULT_CLASS))
         # A row without a box marks an image without objects.
-        if not all(map(math.isnan, box)) or ("class" in cells and name.lower() not in _EMPTY):
+        if not all(map(math.isnan, box)) or ("class" in cells and name.lower() not in EMPTY):
             objects.append((f"line {line}", name, box))
 
     finder = {subset: finders(file, subset) for subset in {subset for _, subset in by_image}}
@@ -184,36 +187,13 @@ def _is_comment(row: list[str]) -> bool:
     return row[0].startswith("#") and suffix_of(row[0]) not in IMAGE_SUFFIXES
 
 
+def _is_units_or_total(cells: dict[str, str], box: tuple[str, ...]) -> bool:
+    has_numbers = any(re.search(r"\d", cells[key]) for key in box)
+    return cells["file"].lower() in ("total", "sum") or not (cells["file"] or has_numbers)
+
+
 def _corners(keys: tuple[str, ...], values: list[float]) -> list[float]:
     x, y, third, fourth = values
     if keys[0] == "cx":
         x, y = x - third / 2, y - fourth / 2
     return [x, y, x + third, y + fourth] if keys[2] == "w" else values
-
-
-class _Numbers:
-    """Reads a table's numbers, whose decimal mark may be a comma."""
-
-    _GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
-
-    def __init__(self, table: _Table, rows: list[list[str]]) -> None:
-        positions = [table.columns[key] for key in table.box]
-        cells = {row[i] for row in rows for i in positions if i < len(row)}
-        clear = (
-            re.fullmatch(r"-?\d*([.,])\d+", c) for c in cells if not self._GROUPED.fullmatch(c)
-        )
-        marks = {match[1] for match in clear if match}
-        # Without a number that shows the mark, only a table with commas between its cells tells.
-        self._mark = marks.pop() if len(marks) == 1 else "." if table.delimiter == "," else ""
-
-    def __call__(self, cell: str) -> float:
-        if cell.lower() in _EMPTY:
-            return math.nan
-        if self._GROUPED.fullmatch(cell) and cell[-4] != self._mark:
-            raise UserError(
-                f"{cell} may be a thousand or a fraction; save numbers without grouping"
-            )
-        try:
-            return float(cell.replace(",", "."))
-        except ValueError:
-            raise UserError(f"expected a number such as 45.7, not {cell!r}") from None

@@ -78,7 +78,7 @@ class ImageFinder:
             if os.path.isfile(path := os.path.join(folder, recorded)):
                 return os.path.normpath(path) if "./" in path else path
         # A path from another machine: drop its leading folders, one at a time.
-        *parents, name = recorded.split("/")
+        *parents, name = recorded.strip().split("/")
         for start in range(len(parents) + 1):
             for folder in self.folders:
                 parent = os.path.join(folder, *parents[start:])

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import cv2
 import msgspec
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from ...ops import segmentations
+from ..components import components
 
 Box = tuple[int, int, int, int]
 
@@ -43,8 +42,8 @@ def pieces(runs: np.ndarray, height: int) -> list[np.ndarray]:
     counts = np.searchsorted(starts, ends + height + 1, "right") - first
     sources = np.repeat(np.arange(len(runs)), counts)
     targets = np.arange(len(sources)) + np.repeat(first - (counts.cumsum() - counts), counts)
-    graph = coo_array((np.ones(len(sources), bool), (sources, targets)), (len(runs), len(runs)))
-    return [part for _, part in _grouped(runs, connected_components(graph, directed=False)[1])]
+    numbers = components(len(runs), np.stack([sources, targets], axis=1))
+    return [part for _, part in _grouped(runs, numbers)]
 
 
 def area(runs: np.ndarray) -> int:

@@ -128,7 +128,8 @@ def _shape(value: Json, size: tuple[int, int]) -> shapes.Shape | None:
     scale = np.array(size[::-1]) / 100
 
     def pair(*keys: str) -> Any:
-        return (np.array([number(value[key], key) for key in keys]) * scale).round(4)
+        given = [np.nan if value[key] is None else number(value[key], key) for key in keys]
+        return (given * scale).round(4)
 
     degrees = number(value.get("rotation") or 0, "rotation")
     if "rle" in value:

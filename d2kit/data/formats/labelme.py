@@ -86,8 +86,8 @@ def _add(raw: RawSplit, file: str, image: str, content: _File) -> None:
 
 
 def _shape(drawn: _Shape, size: tuple[int, int]) -> shapes.Shape | None:
-    match drawn.shape_type:
-        case "polygon" | None:
+    match (drawn.shape_type or "polygon").strip().lower():
+        case "polygon":
             return shapes.polygon(drawn.points)
         case "rectangle":
             return shapes.Shape(shapes.polygon(drawn.points).box)

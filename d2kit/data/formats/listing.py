@@ -15,7 +15,11 @@ _HEAD_BYTES = 2**16
 
 def fold(name: str) -> str:
     """A file name as Windows and macOS compare it."""
-    return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
+    if name.isascii():
+        return name.lower()
+    # Under an ASCII locale, the system gives a UTF-8 name as escaped bytes.
+    name = name.encode(errors="surrogateescape").decode(errors="surrogateescape")
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def folder_of(file: str) -> str:

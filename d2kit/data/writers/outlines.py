@@ -2,7 +2,6 @@
 
 import numpy as np
 import shapely
-from scipy.spatial import KDTree
 
 from ...ops import segmentations
 
@@ -30,9 +29,11 @@ def joined(rings: list[np.ndarray]) -> np.ndarray:
     first, *others = rings
     if not others:
         return first
-    tree, visits = KDTree(first), []
+    tree, visits = shapely.STRtree(shapely.points(first)), []
     for ring in others:
-        distances, nearest = tree.query(ring)
+        (_, nearest), distances = tree.query_nearest(
+            shapely.points(ring), return_distance=True, all_matches=False
+        )
         entry = int(distances.argmin())
         start = int(nearest[entry])
         visits.append((start, np.concatenate([ring[entry:], ring[: entry + 1], first[[start]]])))

@@ -16,6 +16,7 @@ from pycocotools import mask as mask_util
 
 from d2kit.data import catalog
 from d2kit.data.folders import Folder
+from d2kit.data.formats.csv_numbers import Numbers
 from d2kit.ops import segmentations
 from d2kit.utils.errors import UserError
 
@@ -192,6 +193,13 @@ def test_csv_as_spreadsheets_save_it(text):
 def test_csv_that_is_ambiguous(row, cause):
     with pytest.raises(UserError, match=cause):
         read("boxes.csv", f"file,xmin,ymin,xmax,ymax,class\n{row}\n").raise_errors()
+
+
+@pytest.mark.parametrize(
+    "cells", [("1,040.5", "2,000"), ("1.040,5", "2.000"), ("1 040,5", "2 000")]
+)
+def test_csv_with_grouped_digits(cells):
+    assert list(map(Numbers(cells, ";"), cells)) == [1040.5, 2000]
 
 
 def test_csv_with_class_numbers():
