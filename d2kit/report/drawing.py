@@ -1,39 +1,25 @@
-"""Boxes, masks, labels and heat maps on pictures. Detectron2's Visualizer is too slow for video."""
+"""Pictures of detections, labels and heat maps. Detectron2's Visualizer is too slow for video."""
 
-import colorsys
 import io
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from ..data.images import Pixels, open_image, shrunk
+from ..data.images import Pixels, open_image
 from ..data.levels import Levels
 from ..data.records import Kind, Split
 from ..ops import segmentations
-from ..utils.files import valid_text
+from . import lettering
+from .canvas import FEW, Canvas, Label, write
+from .palette import GREY, Colour, class_colour, instance_colours
+from .style import AUTO, Style
 
-_LONGEST = 8192
-_GREY = (140, 140, 140)
-Colour = tuple[int, ...]
-
-
-def class_colour(label: int) -> Colour:
-    return tuple(round(255 * v) for v in colorsys.hsv_to_rgb(label * 0.618034 % 1, 0.75, 0.95))
-
-
-@cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    """Matplotlib's DejaVu, which has the accents and alphabets that Pillow's own font lacks."""
-    spec = find_spec("matplotlib")
-    assert spec is not None and spec.origin is not None
-    return ImageFont.truetype(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
+_WHITE = (255, 255, 255)
 
 
 def draw(
@@ -44,58 +30,109 @@ def draw(
     masks: Iterable[segmentations.Segmentation | None] = (),
     longest: int | None = None,
 ) -> np.ndarray:
-    """A copy of an RGB image with objects on it, resized to a ``longest`` side if one is given."""
-    longest = longest or min(max(image.shape[:2]), _LONGEST)
-    scale = longest / max(image.shape[:2])
-    picture = Image.fromarray(shrunk(image, longest))
-    pen = ImageDraw.Draw(picture, "RGBA")
-    shown = (boxes * scale).round().astype(int)
-    for mask, (x0, y0, x1, y1), colour in zip(masks, shown.tolist(), colours, strict=False):
-        if mask and x1 > x0 and y1 > y0:
-            bitmap = segmentations.rasterize(
-                mask, np.array([x0, y0, x1, y1]) / scale, y1 - y0, x1 - x0
-            )
-            picture.paste(colour, (x0, y0), Image.fromarray(110 * bitmap))
-    size = max(max(picture.size) // 48, 10)
-    for (x0, y0, x1, y1), text, colour in reversed(
-        list(zip(shown.tolist(), texts, colours, strict=True))
-    ):
-        pen.rectangle((x0, y0, max(x1, x0), max(y1, y0)), outline=colour, width=max(size // 6, 1))
-        _tag(pen, x0, max(y0 - size - 3, 0), text, colour, size)
-    return np.array(picture)
+    """A copy of an RGB image with objects on it, resized to a ``longest`` side if one is given.
 
-
-def _tag(pen: ImageDraw.ImageDraw, x: int, y: int, text: str, colour: Colour, size: int) -> None:
-    text = " ".join(valid_text(text).split())[:80]
-    pen.rectangle((x, y, x + _font(size).getlength(text) + 3, y + size + 3), fill=(*colour, 220))
-    pen.text((x + 2, y), text, "black", _font(size))
+    A text is left out if it is empty, or if earlier ones leave it no place.
+    """
+    canvas = Canvas(image, boxes, longest)
+    canvas.add_shapes(colours, masks)
+    canvas.add_labels([(text,) if text else () for text in texts], colours)
+    return canvas.picture
 
 
 def draw_results(
-    image: Pixels, results: Sequence[dict], classes: Sequence[str], longest: int | None = None
+    image: Pixels,
+    results: Sequence[dict],
+    classes: Sequence[str],
+    longest: int | None = None,
+    style: Style = AUTO,
 ) -> np.ndarray:
-    """Draw COCO results whose "category_id" indexes ``classes``."""
-    boxes = np.array([r["bbox"] for r in results]).reshape(-1, 4)
-    boxes[:, 2:] += boxes[:, :2]
-    texts = [f"{classes[r['category_id']]} {r['score']:.2f}" for r in results]
-    colours = [class_colour(r["category_id"]) for r in results]
+    """Draw COCO results whose "category_id" indexes ``classes``. They may have a "track_id"."""
+    results = sorted(results, key=lambda result: -result["score"])
+    boxes = corners(results)
+    labels = [r["category_id"] for r in results]
+    tracks = [r.get("track_id") for r in results]
+    colours, by_class = _colours(boxes, labels, tracks, len(classes), style.colours)
     masks = (
         segmentations.Rle(**r["segmentation"]) if "segmentation" in r else None for r in results
     )
-    return draw(image, boxes, texts, colours, masks, longest)
+    canvas = Canvas(image, boxes, longest)
+    canvas.add_shapes(colours, masks, style.shapes)
+    if style.labels == "none":
+        return canvas.picture
+
+    names = [classes[label] for label in labels]
+    numbers: list[Label] = [() if track is None else (f"#{track}",) for track in tracks]
+    short = [(*number, name) for number, name in zip(numbers, names, strict=True)]
+    full = [(*label, f"{r['score']:.2f}") for label, r in zip(short, results, strict=True)]
+    if style.labels == "auto":
+        _label_as_fits(
+            canvas, [full, short], numbers, colours, _legend(names, colours if by_class else None)
+        )
+    else:
+        canvas.add_labels(full if style.labels == "full" else short, colours)
+    return canvas.picture
 
 
 def draw_truth(split: Split, index: int, longest: int, levels: Levels | None = None) -> np.ndarray:
     objects = split.objects(index)
-    texts, colours = [], []
-    for label, kind in zip(split.labels[objects], map(Kind, split.kinds[objects]), strict=True):
-        name = "" if kind == Kind.IGNORE else split.classes[label]
-        texts.append(name if kind == Kind.OBJECT else f"{name} ({kind.name.lower()})")
-        colours.append(class_colour(label) if kind == Kind.OBJECT else _GREY)
-    masks = (segmentations.parse(blob) if (blob := split.masks[j]) else None for j in objects)
-    return draw(
-        open_image(split.files[index], levels), split.boxes[objects], texts, colours, masks, longest
+    boxes, labels = split.boxes[objects], split.labels[objects].tolist()
+    colours, by_class = _colours(boxes, labels, [None] * len(labels), len(split.classes), "auto")
+    names = [split.classes[label] for label in labels]
+    for i, kind in enumerate(map(Kind, split.kinds[objects].tolist())):
+        if kind != Kind.OBJECT:
+            names[i] = f"{'' if kind == Kind.IGNORE else names[i]} ({kind.name.lower()})"
+            colours[i] = GREY
+    canvas = Canvas(open_image(split.files[index], levels), boxes, longest)
+    canvas.add_shapes(
+        colours, (segmentations.parse(blob) if (blob := split.masks[j]) else None for j in objects)
     )
+    legend = _legend(names, colours if by_class else None)
+    _label_as_fits(canvas, [[(name,) for name in names]], [()] * len(names), colours, legend)
+    return canvas.picture
+
+
+def corners(results: Sequence[dict]) -> np.ndarray:
+    """The XYXY boxes (D, 4) of COCO results."""
+    boxes = np.array([r["bbox"] for r in results], float).reshape(-1, 4)
+    boxes[:, 2:] += boxes[:, :2]
+    return boxes
+
+
+def _colours(
+    boxes: np.ndarray, labels: list[int], tracks: list[int | None], class_count: int, choice: str
+) -> tuple[list[Colour], bool]:
+    """Each object's colour, and whether it tells the class."""
+    if choice != "class" and any(track is not None for track in tracks):
+        return [GREY if track is None else class_colour(track) for track in tracks], False
+    if choice == "instance" or (choice == "auto" and class_count == 1):
+        return instance_colours(boxes), False
+    if choice == "auto" and len(labels) > FEW and len(set(labels)) == 1:
+        return instance_colours(boxes), False
+    return [class_colour(label) for label in labels], True
+
+
+def _legend(names: list[str], colours: list[Colour] | None) -> list[tuple[Label, Colour]]:
+    """Each name with its count, the most frequent first."""
+    colour_of = dict(zip(names, colours, strict=True)) if colours else {}
+    return [
+        ((name, f"× {count:,}"), colour_of.get(name, _WHITE))
+        for name, count in Counter(names).most_common()
+    ]
+
+
+def _label_as_fits(
+    canvas: Canvas,
+    choices: Sequence[Sequence[Label]],
+    otherwise: Sequence[Label],
+    colours: list[Colour],
+    legend: list[tuple[Label, Colour]],
+) -> None:
+    """Write the first of ``choices`` that has room. The legend stands in for missing names."""
+    fitting = next(filter(canvas.has_room_for, choices), None)
+    left_out = canvas.add_labels(fitting or otherwise, colours)
+    if left_out or not fitting:
+        canvas.add_legend(legend)
 
 
 def overlay(image: np.ndarray, heat: np.ndarray) -> np.ndarray:
@@ -110,13 +147,13 @@ def sheet(pictures: Sequence[np.ndarray], titles: Sequence[str], columns: int) -
     """Pictures in a grid, each under its title."""
     height, width = np.max([p.shape[:2] for p in pictures], axis=0) + [22, 4]
     rows = math.ceil(len(pictures) / columns)
-    page = Image.new("RGB", (min(columns, len(pictures)) * width, rows * height), "white")
+    page = np.full((rows * height, min(columns, len(pictures)) * width, 3), 255, np.uint8)
     for i, (picture, title) in enumerate(zip(pictures, titles, strict=True)):
-        cell = Image.new("RGB", (width, height), "white")
-        cell.paste(Image.fromarray(picture), (2, 20))
-        _tag(ImageDraw.Draw(cell, "RGBA"), 2, 2, title, (255, 255, 255), 13)
-        page.paste(cell, (i % columns * width, i // columns * height))
-    return np.array(page)
+        top, left = i // columns * height, i % columns * width
+        cell = page[top : top + height, left : left + width]
+        cell[20 : 20 + picture.shape[0], 2 : 2 + picture.shape[1]] = picture
+        write(cell, lettering.ink(lettering.shortened(title, max(width // 8, 8)), 13), 0, 2, _WHITE)
+    return page
 
 
 def encode(picture: np.ndarray, format: str = "JPEG", comment: str = "") -> bytes:

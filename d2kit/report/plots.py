@@ -1,7 +1,6 @@
 """Line and bar charts as PNG. Labels are drawn as plain text, whatever they hold."""
 
 import io
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -10,16 +9,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from .lettering import families, legible
+
 _MAX_LEGEND = 20
 
 
 @contextmanager
-def _chart(output: io.BytesIO, height: float = 3.4) -> Iterator[Axes]:
-    with (
-        matplotlib.rc_context({"text.parse_math": False, "font.size": 9}),
-        warnings.catch_warnings(),
-    ):
-        warnings.simplefilter("ignore")  # of glyphs that the font lacks
+def _chart(output: io.BytesIO, texts: Iterable[str], height: float = 3.4) -> Iterator[Axes]:
+    """Axes that have the fonts for ``texts``, and are saved at the end."""
+    fonts = families("".join(texts))
+    with matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "font.family": fonts}):
         figure = Figure((6.4, height), dpi=110, layout="constrained")
         axes = figure.subplots()
         axes.spines[["top", "right"]].set_visible(False)
@@ -29,7 +28,8 @@ def _chart(output: io.BytesIO, height: float = 3.4) -> Iterator[Axes]:
 
 
 def lines(series: Mapping[str, tuple[Iterable, Iterable]], x_label: str, y_label: str) -> bytes:
-    with _chart(output := io.BytesIO()) as axes:
+    labels = [legible(name) for name in series]
+    with _chart(output := io.BytesIO(), labels) as axes:
         if len(series) > 10:
             axes.set_prop_cycle(color=[matplotlib.colormaps["tab20"](i) for i in range(20)])
         handles = []
@@ -40,7 +40,6 @@ def lines(series: Mapping[str, tuple[Iterable, Iterable]], x_label: str, y_label
             )
         axes.set(xlabel=x_label, ylabel=y_label)
         if 0 < len(series) <= _MAX_LEGEND:
-            labels = [name[:40] for name in series]
             axes.legend(
                 handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=7
             )
@@ -49,9 +48,10 @@ def lines(series: Mapping[str, tuple[Iterable, Iterable]], x_label: str, y_label
 
 def bars(names: list[str], series: Mapping[str, list[float | None]], label: str) -> bytes:
     """A group of bars for each of ``names``; None leaves a gap."""
-    with _chart(output := io.BytesIO(), 1.2 + 0.4 * len(names)) as axes:
+    names, labels = [legible(name, 60) for name in names], [legible(name) for name in series]
+    with _chart(output := io.BytesIO(), names + labels, 1.2 + 0.4 * len(names)) as axes:
         thickness = 0.8 / len(series)
-        for i, (name, values) in enumerate(series.items()):
+        for i, (name, values) in enumerate(zip(labels, series.values(), strict=True)):
             at = np.arange(len(names)) + (i + 0.5) * thickness - 0.4
             axes.barh(at, np.array(values, float), thickness, label=name)
         axes.set_yticks(range(len(names)), names)
