@@ -3,7 +3,6 @@
 import base64
 import importlib.metadata
 import platform
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,40 +14,43 @@ from ..data.images import open_image
 from ..data.levels import Levels
 from ..data.records import Kind, Split
 from ..evaluation.coco import RecordsEvaluator
-from ..evaluation.matching import match_image
 from ..evaluation.scoring import Result, percent, score
-from ..ops.neighbours import iou, meeting_pairs
+from ..ops.neighbours import area, iou, meeting_pairs
 from . import drawing
+from .error_costs import error_costs
+from .gallery import gallery
+from .outcomes import Detections, Outcomes, Verdict, match, object_counts
+from .thresholds import best_threshold, count_errors, curves
 
 _WORST_IMAGES, _THUMBNAIL_SIDE = 6, 480
 
 
 def analyse(evaluator: RecordsEvaluator, levels: Levels) -> dict[str, Any]:
-    split = evaluator.split
-    by_image = defaultdict(list)
-    for result in sorted(evaluator.results, key=lambda r: -r["score"]):
-        by_image[result["image_id"]].append(result)
-    threshold = best_threshold(split, by_image)
-    shown = {
-        i: [r for r in found if r["score"] >= threshold["score"]] for i, found in by_image.items()
-    }
-    confusion, errors = confusion_matrix(split, shown)
-
+    split, every = evaluator.split, Detections.of(evaluator.results)
+    found, claimed = match(split, every, across_classes=False)
+    threshold = best_threshold(split, found, claimed)
+    outcomes = Outcomes(split, every, threshold["score"])
+    errors = outcomes.by_image()[:, Verdict.MISSED :].sum(1)
+    shown = [r for r in evaluator.results if r["score"] >= threshold["score"]]
     return {
         "classes": split.classes,
-        "objects": np.bincount(
-            split.labels[split.kinds == Kind.OBJECT], minlength=len(split.classes)
-        ).tolist(),
+        "objects": object_counts(split).tolist(),
         "threshold": threshold,
-        "confusion": confusion.tolist(),
+        "curves": curves(split, found, claimed),
+        "confusion": outcomes.confusion().tolist(),
+        "counts": count_errors(split, found, threshold["score"]),
+        "error_costs": error_costs(split, found, claimed),
         "precision": evaluator.scores["bbox"].precision[0, :, :, 0, -1].T.round(3).tolist(),
         "ap_by_iou": {
             task: [percent(table) for table in scores.precision[..., 0, -1]]
             for task, scores in evaluator.scores.items()
         },
+        "by_size": _scores_by_size(evaluator),
+        "recall_by_side": _recall_by_side(outcomes),
         "overlapping": _overlapping_scores(evaluator),
+        "gallery": gallery(outcomes, levels),
         "worst": [
-            _example(split, i, shown.get(i, []), int(errors[i]), levels)
+            _example(split, i, [r for r in shown if r["image_id"] == i], int(errors[i]), levels)
             for i in np.argsort(-errors, kind="stable")[:_WORST_IMAGES].tolist()
             if errors[i]
         ],
@@ -56,52 +58,37 @@ def analyse(evaluator: RecordsEvaluator, levels: Levels) -> dict[str, Any]:
     }
 
 
-def _match(split: Split, index: int, results: list[Result], across_classes: bool) -> np.ndarray:
-    boxes = np.array([r["bbox"] for r in results], float).reshape(-1, 4)
-    labels = np.array([r["category_id"] for r in results], int)
-    return match_image(split, index, boxes, labels, 0.5, across_classes)
+def _scores_by_size(evaluator: RecordsEvaluator) -> list[dict[str, Any]]:
+    """For COCO's small, medium and large objects."""
+    areas = evaluator.split.areas[evaluator.split.kinds == Kind.OBJECT]
+    counts, _ = np.histogram(areas, [0, 32**2, 96**2, np.inf])
+    return [
+        {
+            "objects": count,
+            "tasks": {
+                task: {
+                    "AP": percent(scores.precision[..., size, -1]),
+                    "AP50": percent(scores.precision[0, ..., size, -1]),
+                }
+                for task, scores in evaluator.scores.items()
+            },
+        }
+        for size, count in enumerate(counts.tolist(), 1)
+    ]
 
 
-def best_threshold(split: Split, by_image: dict[int, list[Result]]) -> dict[str, float]:
-    """The score threshold with the highest F1 over all boxes at IoU 0.5."""
-    rows = []
-    for index, results in by_image.items():
-        for result, j in zip(
-            results, _match(split, index, results, across_classes=False).tolist(), strict=True
-        ):
-            if j < 0 or split.kinds[j] == Kind.OBJECT:
-                rows.append((result["score"], j >= 0))
-    if not any(hit for _, hit in rows):
-        return {"score": 0.5, "precision": 0.0, "recall": 0.0, "f1": 0.0}
-    scores, hits = np.array(sorted(rows, key=lambda row: -row[0])).T
-    found, kept = hits.cumsum(), np.arange(1, len(rows) + 1)
-    wanted = (split.kinds == Kind.OBJECT).sum()
-    # A threshold cannot part equal scores.
-    last_of_its_score = np.append(scores[1:] < scores[:-1], True)
-    f1 = np.where(last_of_its_score, 2 * found / (kept + wanted), 0)
-    i = f1.argmax()
-    values = scores[i], found[i] / kept[i], found[i] / wanted, f1[i]
-    return dict(zip(("score", "precision", "recall", "f1"), map(float, values), strict=True))
-
-
-def confusion_matrix(split: Split, shown: dict[int, list[Result]]) -> tuple[np.ndarray, np.ndarray]:
-    """Counts by true and predicted class, the last being background, and each image's errors."""
-    background = len(split.classes)
-    matrix, errors = np.zeros((background + 1,) * 2, int), np.zeros(len(split), int)
-    for index in range(len(split)):
-        results, objects = shown.get(index, []), split.objects(index)
-        claimed = _match(split, index, results, across_classes=True).tolist()
-        pairs = [
-            (background if j < 0 else split.labels[j], result["category_id"])
-            for result, j in zip(results, claimed, strict=True)
-            if j < 0 or split.kinds[j] == Kind.OBJECT
-        ]
-        missed = set(objects[split.kinds[objects] == Kind.OBJECT].tolist()) - set(claimed)
-        for truth, predicted in pairs + [(split.labels[j], background) for j in missed]:
-            matrix[truth, predicted] += 1
-            if truth != predicted:
-                errors[index] += 1
-    return matrix, errors
+def _recall_by_side(outcomes: Outcomes) -> list[dict[str, float]]:
+    """In steps that double, since all objects of a dataset may have one of COCO's sizes."""
+    split = outcomes.split
+    steps = np.log2(np.sqrt(area(split.boxes)).clip(min=1)).astype(int)
+    wanted = np.bincount(steps[split.kinds == Kind.OBJECT])
+    correct = outcomes.claimed[outcomes.verdicts == Verdict.CORRECT]
+    found = np.bincount(steps[correct], minlength=len(wanted)).tolist()
+    return [
+        {"side": 2**step, "objects": count, "recall": found[step] / count}
+        for step, count in enumerate(wanted.tolist())
+        if count
+    ]
 
 
 def _overlapping_scores(evaluator: RecordsEvaluator) -> dict[str, float]:
@@ -135,8 +122,7 @@ def _example(
         "prediction": drawing.draw_results(image, results, split.classes, _THUMBNAIL_SIDE),
     }
     encoded = {k: base64.b64encode(drawing.encode(v)).decode() for k, v in pictures.items()}
-    name = Path(split.files[index]).name.encode(errors="replace").decode()
-    return {"file": name, "errors": errors, **encoded}
+    return {"file": Path(split.files[index]).name, "errors": errors, **encoded}
 
 
 def _versions() -> dict[str, str]:

@@ -62,7 +62,11 @@ class Canvas:
                 continue
             outlined = mask is not None and self._mask(box, mask, colour, tinted=usual == "masks")
             if not outlined or usual == "masks":
-                self._box(box, side, colour)
+                self._box(box, colour, min(self._line, max(round(side / 4), 2)))
+
+    def stress(self, index: int, colour: Colour) -> None:
+        """Give one object a box that stands out from the others."""
+        self._box(self._boxes[index].tolist(), colour, self._line + 2)
 
     def has_room_for(self, labels: Sequence[Label]) -> bool:
         """Whether the labels would leave the objects and the picture to be seen."""
@@ -140,10 +144,10 @@ class Canvas:
         radius = max(self._line, round(min(side / 6, 3 * self._line)))
         cv2.circle(self.picture, centre, radius, colour, cv2.FILLED)
 
-    def _box(self, box: list[int], side: float, colour: Colour) -> None:
+    def _box(self, box: list[int], colour: Colour, thickness: int) -> None:
         """The line grows outwards, so that it hides none of a small object."""
         x0, y0, x1, y1 = box
-        for out in range(min(self._line, max(round(side / 4), 2))):
+        for out in range(thickness):
             cv2.rectangle(self.picture, (x0 - out, y0 - out), (x1 - 1 + out, y1 - 1 + out), colour)
 
     def _mask(

@@ -156,7 +156,9 @@ def sheet(pictures: Sequence[np.ndarray], titles: Sequence[str], columns: int) -
     return page
 
 
-def encode(picture: np.ndarray, format: str = "JPEG", comment: str = "") -> bytes:
+def encode(
+    picture: np.ndarray, format: str = "JPEG", comment: str = "", quality: int = 88
+) -> bytes:
     """A JPEG or PNG file, with any ``comment`` in its header."""
     buffer, image = io.BytesIO(), Image.fromarray(picture)
     if format == "PNG":
@@ -165,5 +167,6 @@ def encode(picture: np.ndarray, format: str = "JPEG", comment: str = "") -> byte
             header.add_text("Comment", comment)
         image.save(buffer, format, pnginfo=header)
     else:
-        image.save(buffer, format, quality=88, comment=comment)
+        # Subsampling would wash the colour out of thin lines.
+        image.save(buffer, format, quality=quality, subsampling=0, comment=comment)
     return buffer.getvalue()

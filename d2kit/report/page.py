@@ -10,10 +10,10 @@ import numpy as np
 import yaml
 
 from ..utils.files import check_replaceable, write_text
-from . import plots
+from . import gallery, plots, tables
+from .lettering import shortened
 from .stored import StoredRun, read_run
 
-_MAX_CONFUSION_CLASSES = 30
 # The end of the first rule of style in every report that any release has written.
 _MARK = b"color: #1c2330; background: #fff; max-width: 1180px; margin: 2em auto; padding: 0 1em; }"
 
@@ -24,18 +24,27 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
     if len({run.name for run in runs}) < len(runs):
         for run, folder in zip(runs, folders, strict=True):
             run.name = str(folder)
-    template = Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
     environment.filters["png"] = lambda data: base64.b64encode(data).decode()
     environment.filters["figure"] = lambda value: "–" if value is None else f"{value:.1f}"
-    page = environment.from_string(template).render(
+    environment.filters["percent"] = lambda value: "–" if value is None else f"{100 * value:.1f}"
+    environment.filters["count"] = "{:,}".format
+    environment.filters["shortened"] = shortened
+    page = environment.get_template("report.html.jinja").render(
         runs=runs,
         columns=[(run, task) for run in runs for task in run.results],
         classes=list(dict.fromkeys(c for run in runs for c in run.analysis.get("classes", []))),
         charts=_charts(runs),
         differences=_differences(runs),
         precision_chart=_precision_chart,
-        confusion=_confusion,
+        threshold_chart=_threshold_chart,
+        count_chart=_count_chart,
+        tables=tables,
+        gallery_bytes=gallery.MAX_BYTES // len(runs),
+        colours={verdict.name.lower(): colour for verdict, colour in gallery.COLOURS.items()},
     )
     write_text(output, page)
 
@@ -68,15 +77,17 @@ def _precision_chart(run: StoredRun) -> bytes:
     return plots.lines(mean | series, "recall", "precision at IoU 0.5")
 
 
-def _confusion(run: StoredRun) -> dict[str, Any]:
-    """The matrix for the classes with the most errors, each cell with its share of its row."""
-    matrix, names = np.array(run.analysis["confusion"]), [*run.analysis["classes"], "background"]
-    errors = (matrix.sum(0) + matrix.sum(1) - 2 * matrix.diagonal())[:-1]
-    chosen = [*sorted(np.argsort(-errors, kind="stable")[:_MAX_CONFUSION_CLASSES]), len(names) - 1]
-    rows = [
-        [(matrix[i, j], matrix[i, j] / max(matrix[i].sum(), 1)) for j in chosen] for i in chosen
-    ]
-    return {"names": [names[i] for i in chosen], "rows": rows, "cut": len(chosen) < len(names)}
+def _threshold_chart(run: StoredRun) -> bytes:
+    curves = run.analysis["curves"]
+    series = {
+        name: (curves["score"], np.multiply(curves[name.lower()], 100))
+        for name in ("precision", "recall", "F1")
+    }
+    return plots.lines(series, "score threshold", "%", run.analysis["threshold"]["score"])
+
+
+def _count_chart(run: StoredRun) -> bytes:
+    return plots.counts(run.analysis["counts"]["pairs"], "objects in an image", "detections")
 
 
 def _differences(runs: list[StoredRun]) -> dict[str, list[Any]]:
