@@ -27,6 +27,7 @@ COLOURS = {
 MAX_BYTES = 8_000_000  # of the pictures on a page
 _IMAGES, _SIDE, _QUALITY = 60, 640, 80
 _SMALLEST_OBJECT = 20  # the median side, in the picture's pixels, below which a part is shown
+_LARGEST_WINDOW = 8192  # it is read whole
 
 
 def _errors(entry: Entry) -> int:
@@ -124,6 +125,7 @@ def _window(boxes: np.ndarray, is_error: np.ndarray, height: int, width: int) ->
     side = max(round(np.median(np.sqrt(area(boxes))) * _SIDE / _SMALLEST_OBJECT), _SIDE)
     if len(boxes) <= FEW or side >= max(height, width):
         return None
+    side = min(side, _LARGEST_WINDOW)
     centres = (boxes[is_error, :2] + boxes[is_error, 2:]) / 2
     cells, counts = np.unique(centres // side, axis=0, return_counts=True)
     worst = centres[(centres // side == cells[counts.argmax()]).all(1)]

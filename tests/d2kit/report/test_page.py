@@ -59,6 +59,15 @@ def test_a_run_that_finds_nothing_reports(released, analysed):
     assert "No detection matches an object" in page and "missed: 1" in page
 
 
+@pytest.mark.parametrize("detections", [[], [(0, "cat", A, 0.9)]])
+def test_a_split_without_objects_has_no_costs(released, analysed, detections):
+    analysis, _ = analysed({"a.png": []}, detections)
+    RunFolder(Path("apn")).write_analysis(analysis)
+    assert main(["report", "apn"]) == 0
+    page = Path("apn/report.html").read_text()
+    assert "What errors cost" not in page and page.count("false alarm: 1") == len(detections)
+
+
 def as_shown(elements):
     """The names, in the order in which they are laid out."""
     places = [
