@@ -121,7 +121,7 @@ def _reason(file: str, format: str, image_stems: set[str]) -> Reason | None:
         if suffix in suffixes and is_label_file(file):
             if name == format:
                 return Reason("label file", "of no image in any split")
-            text = f"of the {name} format in {format} data; to add such files, give them to --data"
+            text = f"of the {name} format in {format} data; give its folder to a further --data"
             return Reason("label file", text)
     if is_class_list(file):
         return Reason("class list", "as the labels name their classes", is_harmless=True)

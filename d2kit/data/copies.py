@@ -22,12 +22,11 @@ _BITS = np.array([bin(byte).count("1") for byte in range(256)], np.uint8)
 
 def group_copies(files: Sequence[str], prints: Fingerprints) -> np.ndarray:
     """(I,) a number for each image, which its copies share."""
-    identical = _equal(digest or file for file, digest in zip(files, prints.digests, strict=True))
+    identical = _equal(prints[file].digest or file for file in files)
     distinct = np.setdiff1d(np.arange(len(files)), identical[:, 1])
-    pairs = np.concatenate(
-        [identical, _named_alike(files), distinct[_alike(prints.signs[distinct])]]
-    )
-    return components(len(files), pairs)
+    signs = np.frombuffer(b"".join(prints[files[i]].signs for i in distinct.tolist()), np.uint8)
+    alike = distinct[_alike(signs.reshape(-1, 2 * SIDE * SIDE // 8))]
+    return components(len(files), np.concatenate([identical, _named_alike(files), alike]))
 
 
 def _equal(keys: Iterable[Hashable]) -> np.ndarray:
@@ -73,23 +72,23 @@ def _alike(signs: np.ndarray) -> np.ndarray:
 
 
 def _candidates(signs: np.ndarray) -> np.ndarray:
-    """(P, 2) pairs whose hashes are close, found as neighbours in many random orders.
+    """(P, 2) pairs that may be alike: neighbours when sorted by many random hashes.
 
-    A hash is the signs of 256 random projections that no flip or turn changes.
+    The hashes are of each image's sum over its poses, which no flip or turn changes.
     """
-    rng = np.random.default_rng(0)
-    planes = np.sum(_poses(rng.standard_normal((256, SIDE, SIDE), np.float32)), axis=0)
-    planes = planes.reshape(256, -1).T
-    hashes = np.zeros((len(signs), 32), np.uint8)
+    cells = np.min(_poses(np.arange(SIDE * SIDE).reshape(1, SIDE, SIDE)), axis=0).ravel()
+    orbits = (cells[:, None] == np.unique(cells)).astype(np.float32)
+    sums = np.zeros((len(signs), orbits.shape[1]), np.float32)
     for start in range(0, len(signs), _CHUNK):
         maps = _maps(signs[start : start + _CHUNK]).reshape(-1, SIDE * SIDE)
-        hashes[start : start + _CHUNK] = np.packbits(maps.astype(np.float32) @ planes > 0, axis=1)
-    found = [np.zeros(0, np.int64)]
+        sums[start : start + _CHUNK] = maps.astype(np.float32) @ orbits
+    sums /= np.linalg.norm(sums, axis=1, keepdims=True) + 1e-9
+    rng, found = np.random.default_rng(0), [np.zeros(0, np.int64)]
     for _ in range(_ROUNDS):
-        keys = np.ascontiguousarray(hashes[:, rng.permutation(32)[:8]]).view(np.uint64)[:, 0]
-        order = np.argsort(keys)
-        ranked = hashes[order]
-        close = _BITS[ranked[1:] ^ ranked[:-1]].sum(1, np.uint16) <= 80
+        planes = rng.standard_normal((sums.shape[1], 32), np.float32)
+        order = np.argsort(np.packbits(sums @ planes > 0).view(np.uint32))
+        ranked = sums.take(order, axis=0)
+        close = np.einsum("ij,ij->i", ranked[1:], ranked[:-1]) >= _ALIKE - 0.05
         low, high = np.sort([order[:-1][close], order[1:][close]], axis=0)
         found.append(low * len(signs) + high)
     return np.stack(np.divmod(np.unique(np.concatenate(found)), max(len(signs), 1)), axis=1)

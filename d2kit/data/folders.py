@@ -9,7 +9,7 @@ from ..utils.errors import UserError
 from ..utils.files import valid_text
 from .cleaning import clean
 from .copies import group_copies
-from .fingerprints import fingerprint_all
+from .fingerprints import Fingerprints
 from .formats import coco, csv_boxes, cvat, label_studio, labelme, masks, voc, wad, yolo
 from .formats.layout import Layout
 from .formats.listing import Listing
@@ -112,8 +112,8 @@ class Folder:
         if self.makes_val and "train" in splits:
             whole = splits.pop("train")
             if held_out is None:
-                groups = group_copies(whole.files, fingerprint_all(self.home, whole.files))
-                val = choose_val(whole, groups)
+                (prints := Fingerprints()).probe_all(self.home, whole.files)
+                val = choose_val(whole, group_copies(whole.files, prints))
             else:
                 val = self.recorded(whole, self.own_keys(held_out))
             splits = dict(zip(("train", "val"), divide(whole, val), strict=True)) | splits

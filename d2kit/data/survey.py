@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from ..utils.files import valid_text
 from .account import Account, make_account
 from .cleaning import clean
 from .copies import group_copies
-from .fingerprints import Fingerprints, fingerprint_all
+from .fingerprints import Fingerprints
 from .folders import KEY_SEPARATOR, Folder
 from .formats.split_names import SPLITS, is_split_name, split_of
 from .made_split import choose_val, divide
@@ -98,9 +99,10 @@ def survey(
         if count > 1:
             raise UserError(f"{path} is given {count} times; give each dataset once")
     used = SPLITS if needed is None else needed
-    sources = [_read(folder, used) for folder in folders]
+    prints = Fingerprints()
+    sources = [_read(folder, used, prints) for folder in folders]
     _assign_roles(sources)
-    files, prints = _look_at_images(sources)
+    files = list(prints)
     groups = dict(zip(files, group_copies(files, prints).tolist(), strict=True))
     _make_val(sources, groups, held_out)
 
@@ -108,7 +110,7 @@ def survey(
     general = [problem for source in sources for problem in source.problems]
     splits = _merge(sources, general)
     general += class_slips(where, splits)
-    general += leaks(where, splits, groups, dict(zip(files, prints.digests, strict=True)))
+    general += leaks(where, splits, groups, {file: own.digest for file, own in prints.items()})
     general += _unusable(where, splits, needed or ())
     own = dict.fromkeys(p for name in used if name in splits for p in splits[name].problems)
     for name in [name for name in splits if name not in used]:
@@ -123,7 +125,9 @@ def _as_warning(problem: Problem, split: str) -> Problem:
     return replace(problem, message=message, severity="warning")
 
 
-def _read(folder: Folder, needed: Collection[str]) -> Source:
+def _read(folder: Folder, needed: Collection[str], prints: Fingerprints) -> Source:
+    """Every image is decoded once, so that none stops training later."""
+    folder.listing.probe_all = partial(prints.probe_all, folder.home)
     raws, problems = {}, []
     for name, reader in folder.readers.items():
         try:
@@ -134,7 +138,10 @@ def _read(folder: Folder, needed: Collection[str]) -> Source:
             problems.append(_as_warning(Problem("", "", str(error), "error"), name))
     account = make_account(folder.listing, folder.layout, raws.values(), folder.format)
     problems += [*folder.layout.problems, *account.warnings(folder.listing.root)]
-    splits = {name: clean(raw) for name, raw in raws.items()}
+    splits = {
+        name: clean(replace(raw, probes=prints.probe_all(folder.home, raw.files)))
+        for name, raw in raws.items()
+    }
     return Source(folder, splits, account, problems, folder.makes_val)
 
 
@@ -155,23 +162,6 @@ def _role(path: Path) -> str | None:
     folder = (path.parent if path.is_file() else path).name
     names = [folder] if is_split_name(folder) else []
     return split_of([*names, path.name] if path.is_file() else names)
-
-
-def _look_at_images(sources: list[Source]) -> tuple[list[str], Fingerprints]:
-    """Decode every image once, so that none stops training later."""
-    files: dict[str, None] = {}
-    parts = []
-    for source in sources:
-        own = dict.fromkeys(f for s in source.splits.values() for f in s.files if f not in files)
-        parts.append(fingerprint_all(source.folder.home, list(own)))
-        files |= own
-    faults = {file: fault for part in parts for file, fault in part.faults.items()}
-    for split in (split for source in sources for split in source.splits.values() if faults):
-        known = {problem.file for problem in split.problems if problem.severity == "error"}
-        damaged = [file for file in split.files if file in faults and file not in known]
-        split.problems += [Problem(file, "", faults[file], "error") for file in damaged]
-    digests = [digest for part in parts for digest in part.digests]
-    return list(files), Fingerprints(digests, np.concatenate([p.signs for p in parts]), faults)
 
 
 def _make_val(

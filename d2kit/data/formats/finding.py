@@ -108,9 +108,9 @@ class Finders:
         names = [subset, path.stem.removeprefix("instances_"), split, split == "val" and "valid"]
         home = path.parent.parent if fold(path.parent.name) == "annotations" else path.parent
         patterns = ("{}", "images/{}", "{}/images")
-        named = [home / pattern.format(name) for name in names if name for pattern in patterns]
-        usual = [home / name for name in ("", "images", "data", "JPEGImages")]
-        folders = [*named, *usual, root, root / "images", path.parent]
+        named = [pattern.format(name) for name in names if name for pattern in patterns]
+        folders = [home / name for name in (*named, "", "images", "data", "JPEGImages")]
+        folders += [*(root / name for name in (*named, "", "images")), path.parent]
         return ImageFinder(folders, lambda recorded: self._anywhere(recorded, str(home), split))
 
     @cached_property

@@ -3,10 +3,11 @@
 import os
 import unicodedata
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 
-from ..images import IMAGE_SUFFIXES
+from ..images import IMAGE_SUFFIXES, Probe, probe_all
 from .split_names import is_split_name, split_of
 
 DATASET_MARK = ".d2kit-dataset"  # A dataset around such a folder does not take its files.
@@ -61,6 +62,8 @@ class Listing:
         self.root = str(path.parent if self.given else path)
         self.outputs: list[str] = []  # datasets that d2kit wrote into this one
         self.unreadable: list[OSError] = []
+        # A caller that decodes the images anyway puts its own here, so that none is opened twice.
+        self.probe_all: Callable[[Sequence[str]], list[Probe]] = probe_all
         self._by_suffix: dict[str, dict[str, None]] = defaultdict(dict)
         self._walked: dict[str, list[str]] = {}  # each folder's files
         self.parts = cache(self._parts)

@@ -12,7 +12,7 @@ from .class_lists import is_class_list
 from .finding import Endings
 from .layout import Layout
 from .listing import Listing, fold, folder_of, head, name_of, stem_of
-from .split_names import UNKNOWN_SPLIT, is_split_name, name_splits, split_in
+from .split_names import UNKNOWN_SPLIT, is_split_name, name_splits
 
 LIST_SUFFIXES = (".txt", ".lst", ".list", ".csv")
 _OTHER_TASKS = ("action", "layout", "segmentation")  # in VOC's ImageSets
@@ -33,11 +33,11 @@ def entries(file: str) -> Iterator[tuple[int, str]]:
             yield number, entry
 
 
-def _lookup(endings: Endings, entry: str, file: str) -> list[int]:
+def _lookup(endings: Endings, entry: str, file: str, split: str | None = None) -> list[int]:
     """A line may go on after the image's name, as with its label's."""
     first = re.split(r"[\t,;]", entry)[0].strip('" ')
     for name in dict.fromkeys([first, entry, first.partition(" ")[0]]):
-        if found := endings(name, folder_of(file), split_in(name_of(file))):
+        if found := endings(name, folder_of(file), split):
             return found
     return []
 
@@ -94,12 +94,12 @@ def find_lists(
         if is_of_task or (is_of_class and _OF_ONE_CLASS.match(head(file))):
             layout.leave_out([file], "split list", "for another of VOC's tasks", harmless=True)
     files = [file for file in files if file not in layout.left_out]
-    places = {f: (*listing.place(folder_of(f))[-1:], name_of(f)) for f in files}
+    places = {f: (*listing.place(folder_of(f)), name_of(f)) for f in files}
     splits = name_splits(places.values())
 
     chosen: dict[str, str] = {}
     for file in files:
-        split = split_in(name_of(file)) or splits[places[file]]
+        split = splits[places[file]]
         if split is None and len(files) == 1 and stem_of(file) == "default":
             split = "train"  # CVAT's name for a task that is in no subset
         if split is None:
@@ -110,14 +110,14 @@ def find_lists(
         text = "as train has a list of its own"
         layout.leave_out([chosen.pop("trainval")], "split list", text, harmless=True)
     layout.used.update(dict.fromkeys(chosen.values(), "split list"))
-    return {split: _read(file, endings) for split, file in chosen.items()}
+    return {split: _read(file, split, endings) for split, file in chosen.items()}
 
 
-def _read(file: str, endings: Endings) -> SplitList:
+def _read(file: str, split: str, endings: Endings) -> SplitList:
     listed = SplitList(file)
     try:
         for position, (number, entry) in enumerate(entries(file)):
-            found = _lookup(endings, entry, file)
+            found = _lookup(endings, entry, file, split)
             is_header = position == 0 and file.lower().endswith(".csv")
             if len(found) == 1:
                 listed.members[found[0]] = None

@@ -63,7 +63,8 @@ def find(listing: Listing) -> Layout | None:
         return None
     lists = (re.match("(?i)(.*)/imagesets/", file) for file in listing.of(".txt"))
     homes = sorted({match[1] for match in lists if match and len(match[1]) >= len(listing.root)})
-    if len(homes) > 1:
+    splits = set(map(listing.split_of_folder, homes)) - {None}
+    if len(homes) > max(len(splits), 1):  # One export for each split is one dataset.
         raise UserError(f"{listing.root} holds several VOC datasets; give --data each of {homes}")
 
     layout = Layout(is_sure=True)

@@ -6,7 +6,6 @@ from collections import Counter
 from contextlib import suppress
 from functools import partial
 
-from ..images import probe_all
 from ..raw import RawSplit
 from ..records import Problem
 from .class_lists import is_class_list
@@ -42,7 +41,9 @@ def find(listing: Listing) -> Layout | None:
     keypoints = bool(description and description.has_keypoints)
     home = folder_of(description.file) if description else listing.root
     for name, (own, problems) in parts.items():
-        layout.readers[name] = partial(_read, name, own, problems, paired, classes, keypoints, home)
+        layout.readers[name] = partial(
+            _read, listing, name, own, problems, paired, classes, keypoints, home
+        )
     return layout if layout.readers else None
 
 
@@ -112,6 +113,7 @@ def _report_lost(
 
 
 def _read(
+    listing: Listing,
     name: str,
     images: list[str],
     problems: list[Problem],
@@ -121,7 +123,7 @@ def _read(
     home: str,
 ) -> RawSplit:
     raw = RawSplit(dict(classes.category_ids), problems=list(problems))
-    raw.probes = probe_all(images)
+    raw.probes = listing.probe_all(images)
     lines = LineReader(raw, keypoints)
     stems_differ = len(set(map(stem_of, images))) == len(images)
     for image, size in zip(images, raw.probes, strict=True):

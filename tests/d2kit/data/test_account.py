@@ -204,6 +204,15 @@ def test_darknet():
     assert (found.splits["val"].classes, found.problems) == (["cat", "dog"], [])
 
 
+def test_one_voc_export_for_each_split():
+    for split in ("train", "val"):
+        put(f"{split}/JPEGImages/0.jpg"), put(f"{split}/Annotations/0.xml", XML.format("cat"))
+        put(f"{split}/ImageSets/Main/default.txt", "0\n")
+    found = survey(["data"])
+    assert [Path(s.files[0]).parts[-3] for s in found.splits.values()] == ["train", "val"]
+    assert found.problems == []
+
+
 def test_a_second_format_is_named():
     labelled("coco", ["train/0", "val/0"])
     put("more/r.jpg"), put("more/r.xml", XML.format("cat"))
