@@ -15,7 +15,7 @@ from .formats.listing import stem_of
 
 _ALIKE = 0.7  # the cosine of two images' signs; unrelated photographs reach about 0.55
 _MIN_DETAIL = 24  # an image with fewer signs is like too many others
-_ROUNDS, _CHUNK = 48, 8192
+_ROUNDS, _CHUNK = 80, 8192
 _AUGMENTED = re.compile(r"(.+)\.rf\.[0-9a-zA-Z]{20,32}|(.+?)[_-]aug(?:mented)?[_-]?\d*")
 _BITS = np.array([bin(byte).count("1") for byte in range(256)], np.uint8)
 

@@ -9,9 +9,7 @@ import numpy as np
 from ..config import Settings
 from ..data import catalog
 from ..data.records import Split, category_ids, concatenate, unify
-from ..data.statistics import SplitStatistics, Statistics
 from ..data.survey import log_warnings, survey
-from ..evaluation.scoring import detection_limit
 from ..utils.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -30,12 +28,6 @@ class Datasets:
     def watched(self) -> Split | None:
         """The split that is scored during training."""
         return next((split for split in self.tests.values() if split.labelled), None)
-
-    def statistics(self) -> Statistics:
-        train, scored = (s and SplitStatistics.of(s) for s in (self.train, self.watched))
-        splits = [*filter(None, [self.train]), *self.tests.values()]
-        limit = max(map(detection_limit, splits))
-        return Statistics(self.classes, self.category_ids, train, scored, limit)  # type: ignore[arg-type]
 
     def digests(self) -> dict[str, str]:
         trained = {"train": self.train.digest()} if self.train else {}

@@ -1,4 +1,4 @@
-"""data.yaml, images/SPLIT/ and labels/SPLIT/, with the classes.txt that Label Studio imports by."""
+"""data.yaml, images/SPLIT/ and labels/SPLIT/, as CVAT lays YOLO out, and a classes.txt."""
 
 import numpy as np
 import yaml
