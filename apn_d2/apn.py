@@ -53,6 +53,7 @@ class APN(FPN):
         attention: bool = True,
         attention_dim: int = 64,
         fusion: str = "conv",
+        test_square: int = 0,
     ) -> None:
         """
         Args:
@@ -60,13 +61,14 @@ class APN(FPN):
             attention: whether stages are gated.
             attention_dim: hidden width of the attention MLP.
             fusion: "conv" or "add".
+            test_square: above 0, the :attr:`size_divisibility` at test time.
         """
         if fusion not in ("conv", "add"):
             raise ValueError(f"MODEL.APN.FUSION must be 'conv' or 'add', not {fusion!r}")
         super().__init__(bottom_up, in_features, out_channels, norm, top_block)
         shapes = bottom_up.output_shape()
         self.levels = [f"p{int(math.log2(shapes[f].stride))}" for f in in_features]
-        self.channels = out_channels
+        self.channels, self.test_square = out_channels, test_square
         width = out_channels * len(in_features)
 
         self.attention = nn.ModuleDict()
@@ -96,7 +98,14 @@ class APN(FPN):
             "attention": cfg.MODEL.APN.ATTENTION,
             "attention_dim": cfg.MODEL.APN.ATTENTION_DIM,
             "fusion": cfg.MODEL.APN.FUSION,
+            "test_square": cfg.MODEL.APN.SQUARE_TEST,
         }
+
+    @property
+    def size_divisibility(self) -> int:
+        if self.test_square and not self.training:
+            return self.test_square
+        return self._size_divisibility
 
     def fpn_fusion(self, index: int) -> dict[str, Tensor]:
         """The fusion weights with which level ``index`` is FPN's: the sum of stages >= index."""
@@ -150,7 +159,7 @@ class APN(FPN):
     def _means(self, coarse: list[Tensor], images: Tensor) -> Tensor:
         """Channel means (N, S * C) of the laterals, over the coarsest cells that hold image."""
         n, _, h, w = coarse[-1].shape
-        pixels = images.detach().permute(0, 2, 3, 1).reshape(n, h, self.size_divisibility, w, -1)
+        pixels = images.detach().permute(0, 2, 3, 1).reshape(n, h, self._size_divisibility, w, -1)
         cells = pixels.abs().amax(4).amax(2)[:, None] > 0
         cells = cells | ~cells.flatten(1).any(1).view(-1, 1, 1, 1)
         weights = cells.to(torch.promote_types(images.dtype, torch.float32))

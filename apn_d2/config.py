@@ -16,3 +16,6 @@ def add_apn_config(cfg: CfgNode) -> None:
     cfg.MODEL.APN.ATTENTION_DIM = 64
     # "conv": a 1x1 convolution over all stages, which starts as FPN. "add": their sum.
     cfg.MODEL.APN.FUSION = "conv"
+    # At test time, have the detector pad images to a multiple of this side, and so to a square if
+    # they fit in one. 0 pads as FPN does.
+    cfg.MODEL.APN.SQUARE_TEST = 0

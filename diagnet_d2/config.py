@@ -23,6 +23,10 @@ def add_diagnet_config(cfg: CfgNode) -> None:
     net.RESIDUAL = True
     # Fuse the levels top-down, as FPN does. The paper does not.
     net.FUSE = True
+    # At test time, resize images to this multiple of their original size, and pad them to a square
+    # of at least this side. 0 does neither.
+    net.SCALE_TEST = 0.0
+    net.SQUARE_TEST = 0
 
     loss = net.DIAGONAL = CfgNode()
     loss.WEIGHT = 0.0

@@ -12,6 +12,7 @@ from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone, de
 from detectron2.structures import ImageList
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from .diagonal import DiagonalLoss
 from .heads import AnchorFreeHead, FullyConnectedHead
@@ -49,12 +50,16 @@ class DiagNet(nn.Module):
         test_score_thresh: float = 0.001,
         test_nms_thresh: float = 0.7,
         max_detections_per_image: int = 100,
+        test_scale: float = 0,
+        test_square: int = 0,
     ) -> None:
         """
         Args:
             diagonal_loss: applied to each graph of ``backbone``, and averaged.
             epoch_iters: alternate this many diagonal steps with as many detection steps.
                 None trains both losses jointly.
+            test_scale: above 0, :meth:`forward` tests at this multiple of the original size.
+            test_square: it pads test images to a square of at least this side.
         """
         super().__init__()
         if diagonal_loss is not None and not isinstance(backbone, DiagNeck):
@@ -71,6 +76,7 @@ class DiagNet(nn.Module):
         self.test_score_thresh = test_score_thresh
         self.test_nms_thresh = test_nms_thresh
         self.max_detections_per_image = max_detections_per_image
+        self.test_scale, self.test_square = test_scale, test_square
         self.register_buffer("pixel_mean", torch.tensor(pixel_mean).view(-1, 1, 1), False)
         self.register_buffer("pixel_std", torch.tensor(pixel_std).view(-1, 1, 1), False)
 
@@ -96,6 +102,8 @@ class DiagNet(nn.Module):
             "test_score_thresh": head.SCORE_THRESH_TEST,
             "test_nms_thresh": head.NMS_THRESH_TEST,
             "max_detections_per_image": cfg.TEST.DETECTIONS_PER_IMAGE,
+            "test_scale": cfg.MODEL.DIAGNET.SCALE_TEST,
+            "test_square": cfg.MODEL.DIAGNET.SQUARE_TEST,
         }
 
     @property
@@ -114,10 +122,7 @@ class DiagNet(nn.Module):
     def forward(self, batched_inputs: list[dict[str, Any]]) -> Any:
         """Losses by name in training; otherwise ``{"instances": Instances}`` for each image."""
         images = ImageList.from_tensors(
-            [
-                (x["image"].to(self.device) - self.pixel_mean) / self.pixel_std
-                for x in batched_inputs
-            ],
+            [(self._image(x) - self.pixel_mean) / self.pixel_std for x in batched_inputs],
             self.backbone.size_divisibility,
         )
         if self.training:
@@ -125,12 +130,20 @@ class DiagNet(nn.Module):
             return self.losses(images.tensor, **pad_instances(instances, self.mask_on))
 
         sizes = images.image_sizes
-        found = self.detect(images.tensor, torch.tensor(sizes, device=self.device))
+        below, right = (max(self.test_square - side, 0) for side in images.tensor.shape[2:])
+        padded = F.pad(images.tensor, (0, right, 0, below))
+        found = self.detect(padded, torch.tensor(sizes, device=self.device))
         results = []
-        for own, size, x in zip(to_instances(found, sizes), sizes, batched_inputs, strict=True):
-            height, width = x.get("height", size[0]), x.get("width", size[1])
-            results.append({"instances": detector_postprocess(own, height, width)})
+        for own, x in zip(to_instances(found, sizes), batched_inputs, strict=True):
+            results.append({"instances": detector_postprocess(own, *_original_size(x))})
         return results
+
+    def _image(self, record: dict[str, Any]) -> Tensor:
+        image = record["image"].to(self.device)
+        if self.training or not self.test_scale:
+            return image
+        size = [max(int(side * self.test_scale + 0.5), 1) for side in _original_size(record)]
+        return F.interpolate(image[None].float(), size, mode="bilinear", antialias=True)[0]
 
     def losses(self, images: Tensor, gt_boxes: Tensor, gt_classes: Tensor) -> dict[str, Tensor]:
         """
@@ -182,3 +195,8 @@ class DiagNet(nn.Module):
             stages = bottom_up(images)
         bottom_up.train(self.training)
         return stages
+
+
+def _original_size(record: dict[str, Any]) -> tuple[int, int]:
+    height, width = record["image"].shape[1:]
+    return record.get("height", height), record.get("width", width)

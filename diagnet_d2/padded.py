@@ -53,7 +53,8 @@ def to_instances(
 
     Args:
         found: "boxes" (B, D, 4), "scores" (B, D) with -1 in empty slots, "classes" (B, D), and
-            perhaps "masks" (B, D, M, M), which become ``pred_masks`` (D, 1, M, M).
+            perhaps "masks" (B, D, M, M), which become ``pred_masks`` (D, 1, M, M), and
+            "keypoints" (B, D, K, 3).
     """
     results = []
     for i, (height, width) in enumerate(image_sizes):
@@ -63,5 +64,7 @@ def to_instances(
         result.pred_boxes = Boxes(own["boxes"])
         if "masks" in own:
             result.pred_masks = own["masks"][:, None]
+        if "keypoints" in own:
+            result.pred_keypoints = own["keypoints"]
         results.append(result)
     return results

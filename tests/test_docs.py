@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
+import zoo
+from detectron2.engine import DefaultTrainer
 from helpers import DEFAULT, DIAGNET, ROOT, pairs, tiny, train
 
 import d2kit
@@ -21,10 +23,17 @@ def blocks(page):
     return re.findall(r"(?s)```(sh|python|yaml)\n(.*?)```", page.read_text())
 
 
+def _shrunk_for_a_stock_trainer(cfg, _):
+    cfg.merge_from_list(zoo.shrunk("COCO-Detection/faster_rcnn_R_50_FPN_1x.yaml"))
+    cfg.merge_from_list(["MODEL.RESNETS.NORM", "BN", "SOLVER.WARMUP_ITERS", 0])
+    return cfg
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda p: p.name)
 def test_examples_run(page, shapes, monkeypatch):
     Path("DATA").symlink_to(shapes)
-    Path("configs").symlink_to(ROOT / "configs")
+    if page.name != "integration.md":  # Its scripts need no checkout.
+        Path("configs").symlink_to(ROOT / "configs")
     shutil.copy(shapes / "val/val0001.jpg", "photo.jpg")
     if page.name == "using.md":
         assert train(DIAGNET, "DATA", "run") == 0
@@ -32,9 +41,12 @@ def test_examples_run(page, shapes, monkeypatch):
     monkeypatch.setattr(
         d2kit, "train", lambda file, opts: full(file, opts=[*opts, *pairs(tiny(DIAGNET))])
     )
+    monkeypatch.setattr(
+        DefaultTrainer, "auto_scale_workers", staticmethod(_shrunk_for_a_stock_trainer)
+    )
     for language, text in blocks(page):
         if language == "python":
-            exec(text, {})
+            exec(text, {"__name__": "__main__"})
         elif language == "yaml":
             Path("table.yaml").write_text(text)
             assert load_table("table.yaml").rows
@@ -43,6 +55,8 @@ def test_examples_run(page, shapes, monkeypatch):
                 config = DIAGNET if "--config-file" in arguments else DEFAULT
                 shorter = pairs(tiny(config)) if arguments[0] == "train" else []
                 assert program == "d2kit" and main([*arguments, *shorter]) == 0, arguments
+    if page.name == "integration.md":
+        assert "bbox/AP" in Path("output/stock-apn/metrics.json").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: str(p.relative_to(ROOT)))

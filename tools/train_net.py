@@ -3,7 +3,7 @@
 
 import sys
 
-from d2kit.cli import main
+import d2kit
 
 if __name__ == "__main__":
-    sys.exit(main(["train", *sys.argv[1:]]))
+    sys.exit(d2kit.main())

@@ -4,7 +4,7 @@ import logging
 import re
 
 import torch
-from detectron2.checkpoint.c2_model_loading import align_and_update_state_dicts
+from detectron2.checkpoint.c2_model_loading import convert_basic_c2_names
 from torch import Tensor, nn
 
 from apn_d2 import APN, convert_fpn_weights
@@ -24,6 +24,8 @@ _TIMM_TO_DETECTRON2 = (
     (r"downsample\.0", "shortcut"),
     (r"downsample\.1", "shortcut.norm"),
 )
+# Layers with an output for each keypoint, or for each class of stuff.
+_SIZED_BY_DATA = ("roi_heads.keypoint_head.score_lowres.", "sem_seg_head.predictor.")
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +33,7 @@ logger = logging.getLogger(__name__)
 def load_weights(model: PaddedModel, weights: Weights, fine_tune: bool) -> None:
     """
     Args:
-        fine_tune: allow a backbone alone, other classes, and a mask head on one side only.
+        fine_tune: allow a backbone alone, other classes, and optional parts on one side only.
     """
     if weights.kind != "detector":
         if not fine_tune:
@@ -50,7 +52,7 @@ def load_weights(model: PaddedModel, weights: Weights, fine_tune: bool) -> None:
     if fine_tune or set(weights.classes) == set(model.cfg.DATASETS.CLASSES):
         state |= carry_classes(model, state, weights, fine_tune)
     if fine_tune:
-        state = _with_own_mask_head(state, own, model.mask_head())
+        state = _with_own_parts(state, own, model)
     if _needs_conversion(network, weights):
         try:
             state = convert_fpn_weights(state, network)
@@ -60,14 +62,29 @@ def load_weights(model: PaddedModel, weights: Weights, fine_tune: bool) -> None:
     _load_exactly(network, state, weights.source)
 
 
-def _with_own_mask_head(
-    state: dict[str, Tensor], own: dict[str, Tensor], prefix: str
+def _with_own_parts(
+    state: dict[str, Tensor], own: dict[str, Tensor], model: PaddedModel
 ) -> dict[str, Tensor]:
-    kept = {key: value for key, value in state.items() if key in own or not key.startswith(prefix)}
-    fresh = {key: value for key, value in own.items() if key.startswith(prefix) and key not in kept}
-    if any(value.is_floating_point() for value in fresh.values()):
-        logger.info("The weights have no mask head, so its layers start afresh.")
-    return kept | fresh
+    """Leave out the optional parts that the model lacks, and keep those that the weights lack."""
+    for name, prefix in model.optional_parts().items():
+        state = {k: v for k, v in state.items() if k in own or not k.startswith(prefix)}
+        fresh = {k: v for k, v in own.items() if k.startswith(prefix) and k not in state}
+        if any(value.is_floating_point() for value in fresh.values()):
+            logger.info(f"The weights have no {name}, so its layers start afresh.")
+        state |= fresh
+    free = (*_SIZED_BY_DATA, *model.users_parts())
+    spare = [key for key in state if key.startswith(free) and key not in own]
+    unfit = [
+        key
+        for key, value in own.items()
+        if key.startswith(free) and (key not in state or state[key].shape != value.shape)
+    ]
+    for keys, fate in ((spare, "are left out"), (unfit, "start afresh")):
+        if layers := sorted({key.rpartition(".")[0] for key in keys}):
+            logger.warning(
+                f"The weights and the model differ, so these {fate}: {', '.join(layers)}"
+            )
+    return {k: v for k, v in state.items() if k not in spare} | {key: own[key] for key in unfit}
 
 
 def _needs_conversion(network: nn.Module, weights: Weights) -> bool:
@@ -87,7 +104,7 @@ def _load_backbone(model: PaddedModel, weights: Weights) -> None:
     if isinstance(part, TimmBackbone):
         _load_timm_network(part, weights)
     else:
-        _load_resnet(part, weights)
+        _load_resnet(part, model.pretrained_head(), weights)
 
 
 def _load_timm_network(part: TimmBackbone, weights: Weights) -> None:
@@ -102,21 +119,31 @@ def _load_timm_network(part: TimmBackbone, weights: Weights) -> None:
         raise UserError(f"{weights.source}: {error}") from None
 
 
-def _load_resnet(part: nn.Module, weights: Weights) -> None:
-    own, state = part.state_dict(), dict(weights.state)
+def _load_resnet(part: nn.Module, head: dict[str, nn.Module], weights: Weights) -> None:
+    whole = nn.ModuleDict(dict(part.named_children()) | head)
+    own, state = whole.state_dict(), dict(weights.state)
     if weights.kind == "timm":
         for pattern, replacement in _TIMM_TO_DETECTRON2:
             state = {re.sub(pattern, replacement, k): v for k, v in state.items()}  # type: ignore[call-overload]
     elif weights.kind == "caffe2":
-        logging.getLogger(align_and_update_state_dicts.__module__).setLevel(logging.ERROR)
-        state = align_and_update_state_dicts(own, state, c2_conversion=True)
+        state = dict(zip(convert_basic_c2_names(list(state)), state.values(), strict=True))
+        # Detectron2 does not use their convolutions' biases either.
+        state = {k: v for k, v in state.items() if k in own or not k.endswith(".bias")}
         # These files have their statistics folded into the norms' weights.
-        state = {k: v for k, v in own.items() if ".running_" in k} | state
+        means = {k: v for k, v in own.items() if k.endswith(".running_mean")}
+        variances = {k: torch.ones_like(v) for k, v in own.items() if k.endswith(".running_var")}
+        state = means | variances | state
     # The classifier and stages above the last one in use are not needed. Spare blocks in a stage
     # mean a deeper network.
-    stages = {key.partition(".")[0] for key in own}
-    state = {key: value for key, value in state.items() if key.partition(".")[0] in stages}
-    _load_exactly(part, _with_counters(state, own), weights.source)
+    stages = tuple(f"{name}." for name in whole)
+    state = {
+        key: value
+        for key, value in state.items()
+        if key.startswith(stages) and not key.startswith("stem.fc.")
+    }
+    # A deformable convolution starts as a plain one.
+    state = {key: value for key, value in own.items() if ".conv2_offset." in key} | state
+    _load_exactly(whole, _with_counters(state, own), weights.source)
     if weights.network is not None and not _computes_the_same(part, weights.network):
         raise UserError(
             f"{weights.source} fits Detectron2's ResNet, but is of a network that computes "

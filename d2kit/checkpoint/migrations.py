@@ -6,7 +6,7 @@ from apn_d2.convert import HIDDEN_SETTINGS
 
 from ..config import AUTO, Change, Plan, flatten, to_config
 from ..config.defaults import AUTO_IN_VIEW, AUTO_KEYS
-from ..config.loading import read_yaml
+from ..config.loading import as_planned, read_yaml
 from ..config.settings import CLASS_COUNTS, DETECTION_LIMITS
 from ..config.values import typed
 from ..utils.compat import UPSTREAM_KEYS
@@ -29,7 +29,7 @@ def stored_plan(config: str, record: dict[str, Any] | None, source: object) -> P
         config: as it was dumped.
         record: the rest of the plan. Where there is none, some values may still be ``auto``.
     """
-    values = flatten(read_yaml(config, source))
+    values = as_planned(flatten(read_yaml(config, source)))
     known = flatten(to_config({}))
     for key in UPSTREAM_KEYS.keys() - known.keys() - {_CHANGES_THE_MODEL}:
         values.pop(key, None)

@@ -1,6 +1,7 @@
 """Reading weights from any source, with the settings and the classes that they were trained for."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -75,7 +76,11 @@ def read_weights(source: str, config: str = "") -> Weights:
         weights.kind, weights.settings = "caffe2", {"INPUT.FORMAT": "BGR"}
     elif "stem.conv1.weight" in state:
         weights.kind = "detectron2"
-    if values := _foreign_config(source, path, config):
+        if data.get("__author__") == "torchvision":  # Detectron2's converter signs so.
+            weights.settings = _on_rgb(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+    # A config that merely lies beside a converted backbone is not the one it was trained with.
+    is_settled = len(weights.settings) > 1 and not config
+    if not is_settled and (values := _foreign_config(source, path, config)):
         defaults = flatten(get_cfg())
         weights.settings = typed({k: values.get(k, defaults[k]) for k in HIDDEN_SETTINGS}, source)
         weights.classes = _classes(values)
@@ -127,10 +132,15 @@ def _from_timm(source: str) -> Weights:
             f"timm cannot load the weights {name} ({str(error).splitlines()[0]}). Check the name "
             "and the network, or train from scratch with MODEL.WEIGHTS ''."
         ) from None
-    settings = {
+    settings = _on_rgb(model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
+    return Weights(source, model.state_dict(), "timm", settings, network=model.eval())
+
+
+def _on_rgb(mean: Sequence[float], std: Sequence[float]) -> dict[str, Any]:
+    """The settings of timm's and torchvision's networks, whose pixels run from 0 to 1."""
+    return {
         "INPUT.FORMAT": "RGB",
-        "MODEL.PIXEL_MEAN": [round(255 * v, 3) for v in model.pretrained_cfg["mean"]],
-        "MODEL.PIXEL_STD": [round(255 * v, 3) for v in model.pretrained_cfg["std"]],
+        "MODEL.PIXEL_MEAN": [round(255 * value, 3) for value in mean],
+        "MODEL.PIXEL_STD": [round(255 * value, 3) for value in std],
         "MODEL.RESNETS.STRIDE_IN_1X1": False,
     }
-    return Weights(source, model.state_dict(), "timm", settings, network=model.eval())

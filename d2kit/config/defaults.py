@@ -6,6 +6,7 @@ from detectron2.config import CfgNode
 from apn_d2 import add_apn_config
 from diagnet_d2 import add_diagnet_config
 
+from .extensions import add_registered_keys
 from .foundation import add_foundation_config
 
 AUTO = "auto"
@@ -105,6 +106,9 @@ def add_d2kit_config(cfg: CfgNode) -> None:
     cfg.INPUT.TEST_SQUARE = False
     # Run the frozen network under the neck once on each image, and augment its maps.
     cfg.INPUT.WARP_FEATURES = False
+    # In a stored config: for MIN_SIZE_TEST and MAX_SIZE_TEST, the run's own value and the one that
+    # took its place for Detectron2's tools.
+    cfg.INPUT.REPLACED_SIZES_TEST = []
     # The largest change of hue, saturation and value.
     cfg.INPUT.HSV = [0.0, 0.0, 0.0]
 
@@ -113,6 +117,8 @@ def add_d2kit_config(cfg: CfgNode) -> None:
     # The GiB on disk for all cached maps, of this run and of earlier ones.
     cfg.DATALOADER.FEATURE_CACHE_GB = 32.0
     cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS = False
+    # A name in MAPPER_REGISTRY. The run then takes Detectron2's path, and not d2kit's loader.
+    cfg.DATALOADER.MAPPER = ""
 
     # The config that MODEL.WEIGHTS was trained with, if it was not trained by d2kit.
     cfg.MODEL.WEIGHTS_CONFIG = ""
@@ -141,6 +147,8 @@ def add_d2kit_config(cfg: CfgNode) -> None:
     # Above 0, score and save a moving average of the weights.
     cfg.SOLVER.EMA_DECAY = 0.0
     cfg.SOLVER.CHECKPOINTS_KEPT = 2
+    # Names in HOOK_REGISTRY.
+    cfg.SOLVER.HOOKS = []
     # bfloat16 where the device has it, for training and for testing.
     cfg.SOLVER.AMP.ENABLED = True
     cfg.TEST.AMP = True
@@ -165,7 +173,13 @@ def add_d2kit_config(cfg: CfgNode) -> None:
 
 
 def get_cfg() -> CfgNode:
-    """Detectron2's defaults with the keys of all three packages."""
+    """Detectron2's defaults with the keys of all three packages, and any that are registered."""
+    cfg = packaged_defaults()
+    add_registered_keys(cfg)
+    return cfg
+
+
+def packaged_defaults() -> CfgNode:
     cfg = config.get_cfg()
     add_apn_config(cfg)
     add_diagnet_config(cfg)

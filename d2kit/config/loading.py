@@ -12,8 +12,18 @@ from detectron2.config import get_cfg as stock_config
 
 from ..utils.errors import UserError, nearest
 from ..utils.files import parse_yaml, read_text
+from .arithmetic import computed
 
 _ZOO = Path(detectron2.__file__).parent / "model_zoo" / "configs"
+TEST_SIZES = ("INPUT.MIN_SIZE_TEST", "INPUT.MAX_SIZE_TEST")
+REPLACED_SIZES = "INPUT.REPLACED_SIZES_TEST"
+# A run writes these into its stored config for Detectron2's tools. d2kit does without them.
+FOR_STOCK_TOOLS = (
+    REPLACED_SIZES,
+    "MODEL.APN.SQUARE_TEST",
+    "MODEL.DIAGNET.SCALE_TEST",
+    "MODEL.DIAGNET.SQUARE_TEST",
+)
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +72,15 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def _arithmetic(loader: _Loader, node: yaml.Node) -> Any:
+    try:
+        (argument,) = node.value
+        return computed(argument.value)
+    except (ValueError, AttributeError):
+        return Code()
+
+
+_Loader.add_constructor("tag:yaml.org,2002:python/object/apply:eval", _arithmetic)
 _Loader.add_multi_constructor("tag:yaml.org,2002:python/", lambda *_: Code())
 
 
@@ -81,11 +100,23 @@ def read_yaml(text: str, source: object) -> dict[str, Any]:
     return values
 
 
+def as_planned(values: dict[str, Any]) -> dict[str, Any]:
+    """A stored config without what it says for Detectron2's tools. A size that was edited stays."""
+    match values.get(REPLACED_SIZES):
+        case [[_, _], [_, _]] as replaced:
+            planned = {key: value for key, value in values.items() if key not in FOR_STOCK_TOOLS}
+            for key, (own, written) in zip(TEST_SIZES, replaced, strict=True):
+                if planned.get(key) == written:
+                    planned[key] = own
+            return planned
+    return values
+
+
 def file_layers(file: Path, heirs: tuple[Path, ...] = ()) -> list[Layer]:
     """Each ``_BASE_`` of a file, and then the file."""
     if file.resolve() in heirs:
         raise UserError(f"{file}: is its own _BASE_")
-    values = flatten(read_yaml(read_text(file), file))
+    values = as_planned(flatten(read_yaml(read_text(file), file)))
     names = values.pop("_BASE_", [])
     layers = []
     for name in names if isinstance(names, list) else [names]:

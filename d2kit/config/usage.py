@@ -6,25 +6,24 @@ from collections.abc import Collection
 from detectron2.config import CfgNode
 
 from ..utils.errors import UserError, nearest
-from .loading import Origin, flatten
+from .defaults import packaged_defaults
+from .loading import FOR_STOCK_TOOLS, Origin, flatten
 from .settings import CLASS_COUNTS, Settings
 
 # Keys under MODEL that d2kit reads, whether the model does or not.
-_READ_BY_D2KIT = (*CLASS_COUNTS, "MODEL.DEVICE", "MODEL.META_ARCHITECTURE", "MODEL.WEIGHTS")
+_READ_BY_D2KIT = (
+    *CLASS_COUNTS,
+    "MODEL.DEVICE",
+    "MODEL.LOAD_PROPOSALS",
+    "MODEL.META_ARCHITECTURE",
+    "MODEL.ROI_KEYPOINT_HEAD.MIN_KEYPOINTS_PER_IMAGE",
+    "MODEL.WEIGHTS",
+)
 _NEVER_READ = (
-    "DATALOADER.REPEAT_",
-    "DATASETS.PRECOMPUTED_PROPOSAL_",
-    "DATASETS.PROPOSAL_FILES_",
     "FLOAT32_PRECISION",
     "GLOBAL.",
-    "INPUT.CROP.",
     "SOLVER.NUM_DECAYS",
     "SOLVER.RESCALE_INTERVAL",
-    "TEST.AUG.",
-    "TEST.EXPECTED_RESULTS",
-    "TEST.KEYPOINT_OKS_SIGMAS",
-    "TEST.PRECISE_BN.",
-    "VIS_PERIOD",
 )
 
 logger = logging.getLogger(__name__)
@@ -46,6 +45,30 @@ def unused_keys(cfg: CfgNode, read_by_model: Collection[str] | None) -> dict[str
             ("INPUT.MIN_SIZE_", "INPUT.MAX_SIZE_", "DATALOADER.ASPECT_RATIO_GROUPING"),
             "INPUT.LETTERBOX and INPUT.TEST_ZOOM set the sizes, unless the first is 0",
         ),
+        (
+            cfg.DATALOADER.SAMPLER_TRAIN != "RepeatFactorTrainingSampler",
+            ("DATALOADER.REPEAT_",),
+            "DATALOADER.SAMPLER_TRAIN is not RepeatFactorTrainingSampler",
+        ),
+        (
+            not cfg.MODEL.LOAD_PROPOSALS,
+            ("DATASETS.PRECOMPUTED_PROPOSAL_", "DATASETS.PROPOSAL_FILES_"),
+            "MODEL.LOAD_PROPOSALS is false",
+        ),
+        (
+            not cfg.MODEL.KEYPOINT_ON,
+            ("TEST.KEYPOINT_OKS_SIGMAS", "MODEL.ROI_KEYPOINT_HEAD.MIN_KEYPOINTS_PER_IMAGE"),
+            "MODEL.KEYPOINT_ON is false",
+        ),
+        (cfg.DATALOADER.MAPPER, ("DATALOADER.CACHE_GB",), "the mapper reads the images"),
+        (has_windows, ("INPUT.CROP.",), "training takes windows, which crop the images already"),
+        (not cfg.INPUT.CROP.ENABLED, ("INPUT.CROP.TYPE", "INPUT.CROP.SIZE"), "ENABLED is false"),
+        (
+            not cfg.TEST.AUG.ENABLED,
+            ("TEST.AUG.FLIP", "TEST.AUG.MAX_SIZE", "TEST.AUG.MIN_SIZES"),
+            "TEST.AUG.ENABLED is false",
+        ),
+        (not cfg.TEST.PRECISE_BN.ENABLED, ("TEST.PRECISE_BN.NUM_ITER",), "ENABLED is false"),
         (not cfg.INPUT.MOSAIC, ("INPUT.MOSAIC_UNTIL",), "INPUT.MOSAIC is 0"),
         (not cfg.DATASETS.PATH, ("DATASETS.TEST_SPLITS",), "it chooses among splits of --data"),
         (not stepwise, ("SOLVER.STEPS", "SOLVER.GAMMA"), scheduler),
@@ -72,12 +95,15 @@ def unused_keys(cfg: CfgNode, read_by_model: Collection[str] | None) -> dict[str
         ),
     ]
     unused = {}
-    for key in flatten(cfg):
+    # A user's own mapper or hook may read any of that user's keys.
+    has_own_readers = cfg.DATALOADER.MAPPER or solver.HOOKS
+    for key in flatten(packaged_defaults() if has_own_readers else cfg):
         for applies, beginnings, reason in rules:
             if applies and key.startswith(beginnings):
                 unused[key] = reason
         if is_the_models(key) and read_by_model is not None and key not in read_by_model:
             unused[key] = "this config's model does not read it"
+    unused |= dict.fromkeys(FOR_STOCK_TOOLS, "a run writes it for Detectron2's own tools")
     return unused
 
 

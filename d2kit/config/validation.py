@@ -1,5 +1,6 @@
 """Refuse, before any work, a setting that would fail later."""
 
+import math
 import re
 
 import torch
@@ -10,25 +11,23 @@ from ..utils.errors import UserError, nearest
 from ..utils.sizes import SIZE_MULTIPLE
 from .defaults import AUTO
 from .loading import flatten
+from .tasks import Task, task_of
 
 TEST_SCALES = ("auto", "scene", "pixels")
 _MOST_ENLARGED = 16
 _CHOICES: dict[str, tuple] = {
-    "DATALOADER.SAMPLER_TRAIN": ("TrainingSampler",),
-    "INPUT.CROP.ENABLED": (False,),
+    "DATALOADER.SAMPLER_TRAIN": ("TrainingSampler", "RepeatFactorTrainingSampler"),
+    "INPUT.CROP.TYPE": ("relative", "relative_range", "absolute", "absolute_range"),
     "INPUT.FORMAT": ("RGB", "BGR"),
     "INPUT.MIN_SIZE_TRAIN_SAMPLING": ("choice", "range"),
     "INPUT.RANDOM_FLIP": ("horizontal", "vertical", "both", "none"),
     "MODEL.KEYPOINT_ON": (False,),
-    "MODEL.LOAD_PROPOSALS": (False,),
     "MODEL.RESNETS.DEPTH": (18, 34, 50, 101, 152),
     "SOLVER.CLIP_GRADIENTS.CLIP_TYPE": ("value", "norm", "full_model"),
     "SOLVER.LR_SCHEDULER_NAME": ("WarmupMultiStepLR", "WarmupCosineLR", "WarmupLinearLR"),
     "SOLVER.OPTIMIZER": ("SGD", "AdamW", "Muon"),
     "SOLVER.WARMUP_METHOD": ("linear", "constant"),
     "SPEED.COMPILE": ("auto", "always", "never"),
-    "TEST.AUG.ENABLED": (False,),
-    "TEST.PRECISE_BN.ENABLED": (False,),
 }
 _POSITIVE = (
     "SOLVER.ACCUMULATION",
@@ -38,7 +37,9 @@ _POSITIVE = (
     "SOLVER.IMS_PER_BATCH",
     "SOLVER.LAYER_DECAY",
     "SOLVER.MAX_ITER",
+    "TEST.AUG.MAX_SIZE",
     "TEST.DETECTIONS_PER_IMAGE",
+    "TEST.PRECISE_BN.NUM_ITER",
 )
 _BELOW_ONE = (
     "INPUT.SCALE",
@@ -89,11 +90,15 @@ def validate(cfg: CfgNode) -> None:
         raise UserError(f"INPUT.WINDOW must be two shares of an INPUT.LETTERBOX, not {window}")
     _validate_scale(cfg)
     _validate_pixels(cfg)
+    _validate_augmentation(cfg)
+    _validate_expectations(cfg.TEST.EXPECTED_RESULTS)
     for key in (
         "TEST.TILE_OVERLAP",
         "SOLVER.TUNE.BLOCKS",
         "DATALOADER.FEATURE_CACHE_GB",
         "DATALOADER.NUM_WORKERS",
+        "DATALOADER.REPEAT_THRESHOLD",
+        "VIS_PERIOD",
     ):
         if values[key] < 0:
             raise UserError(f"{key} must be at least 0, not {values[key]}")
@@ -124,6 +129,38 @@ def _validate_pixels(cfg: CfgNode) -> None:
     are_numbers = all(type(end) in (int, float) for end in ends)
     if ends and not (len(ends) == 2 and are_numbers and ends[0] < ends[1]):
         raise UserError(f"INPUT.PIXEL_RANGE must be a low and a high value, or empty, not {ends}")
+
+
+def _validate_augmentation(cfg: CfgNode) -> None:
+    crop, task = cfg.INPUT.CROP, task_of(cfg)
+    most = 1 if crop.TYPE.startswith("relative") else math.inf
+    is_ordered = crop.TYPE != "absolute_range" or list(crop.SIZE) == sorted(crop.SIZE)
+    if crop.ENABLED and not (
+        len(crop.SIZE) == 2 and is_ordered and all(0 < side <= most for side in crop.SIZE)
+    ):
+        raise UserError(f"INPUT.CROP.SIZE {crop.SIZE} does not suit INPUT.CROP.TYPE {crop.TYPE}")
+    flip, mapper = cfg.INPUT.RANDOM_FLIP, cfg.DATALOADER.MAPPER
+    if mapper == "RotatedMapper" and (crop.ENABLED or flip not in ("horizontal", "none")):
+        raise UserError("Detectron2 neither crops rotated boxes nor flips them vertically")
+    if mapper and flip == "both":
+        raise UserError("Detectron2's mapper flips one way: INPUT.RANDOM_FLIP cannot be both")
+    if not cfg.TEST.AUG.ENABLED:
+        return
+    if task != Task.OBJECTS or cfg.MODEL.KEYPOINT_ON:
+        what = "keypoints" if task == Task.OBJECTS else task.value
+        raise UserError(f"TEST.AUG takes upright boxes and masks, as in Detectron2, not {what}")
+    if not cfg.TEST.AUG.MIN_SIZES or min(cfg.TEST.AUG.MIN_SIZES) <= 0:
+        raise UserError(f"TEST.AUG.MIN_SIZES must be sizes above 0, not {cfg.TEST.AUG.MIN_SIZES}")
+
+
+def _validate_expectations(rows: list) -> None:
+    for row in rows:
+        match row:
+            case [str(), str(), int() | float(), int() | float()]:
+                continue
+        raise UserError(
+            f"Each of TEST.EXPECTED_RESULTS must be [task, metric, value, tolerance], not {row}"
+        )
 
 
 def choose_device(name: str) -> str:

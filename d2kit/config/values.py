@@ -42,7 +42,8 @@ def typed(values: Mapping[str, Any], source: object) -> dict[str, Any]:
         elif key not in defaults:
             same_name = [k for k in defaults if k.endswith(f".{key.rpartition('.')[2]}")]
             hint = nearest(key, same_name) or nearest(key, defaults)
-            raise UserError(f"{where} is not a config key that takes a value.{hint}")
+            own = " Keys of your own need d2kit.register_config."
+            raise UserError(f"{where} is not a config key that takes a value.{hint}{own}")
         elif key in AUTO_KEYS and value == AUTO:
             result[key] = AUTO
         else:
@@ -55,10 +56,7 @@ def typed(values: Mapping[str, Any], source: object) -> dict[str, Any]:
 def _decode(value: Any, default: Any, where: str) -> Any:
     """Read text, and allow what yacs does not: 1 for 1.0, and a lone item for a list."""
     if isinstance(value, Code):
-        raise UserError(
-            f"{where} would run Python. Write its values out, as "
-            "configs/baselines/retinanet_R_50_FPN_1x.yaml does for RetinaNet's anchor sizes."
-        )
+        raise UserError(f"{where} would run Python. Write its values out.")
     if isinstance(default, str):
         if value is None:
             return ""

@@ -37,6 +37,7 @@ class Augmenter:
             split, Levels.from_config(cfg), cfg.DATALOADER.CACHE_GB * 2**30, self.windows
         )
         self.mask_size = MASK_SIZE if cfg.MODEL.MASK_ON else 0
+        self._has_mask = split.masks.present
         mean = np.round(cfg.MODEL.PIXEL_MEAN).clip(0, 255).astype(np.uint8)
         self.fill = mean[::-1] if cfg.INPUT.FORMAT == "BGR" else mean
         self._blank = np.empty((0, 0, 3), np.uint8)
@@ -94,18 +95,32 @@ class Augmenter:
                 canvas[y0:y1, x0:x1][covered > 0] = self.fill
 
         keep &= split.kinds[objects] <= Kind.DIFFICULT
-        objects, boxes, side = objects[keep], boxes[keep], self.mask_size
+        if self.input.CROP.ENABLED and self.mask_size:  # As in Detectron2, boxes follow cut masks.
+            cut = np.flatnonzero(keep & (boxes != whole).any(1) & self._has_mask[objects])
+            for i, bitmap in zip(cut, self._bitmaps(objects[cut], view, boxes[cut]), strict=True):
+                x, y, width, height = cv2.boundingRect(bitmap)
+                shares = np.array([x, y, x + width, y + height]) / self.mask_size
+                boxes[i] = np.tile(boxes[i, :2], 2) + shares * np.tile(extent[i], 2)
+                keep[i] = width > 0
+        objects, boxes = objects[keep], boxes[keep]
+        return window[None], boxes, split.labels[objects], self._bitmaps(objects, view, boxes)
+
+    def _bitmaps(self, objects: np.ndarray, view: View, boxes: np.ndarray) -> np.ndarray:
+        side = self.mask_size
         bitmaps = np.zeros((len(objects), side, side), np.uint8)
         for bitmap, j, box in zip(bitmaps, objects, view.to_image(boxes), strict=True):
-            if side and (blob := split.masks[j]):
+            if side and (blob := self.split.masks[j]):
                 bitmap[:] = segmentations.rasterize(segmentations.parse(blob), box, side, side)
-        return window[None], boxes, split.labels[objects], bitmaps
+        return bitmaps
 
 
 def _opposite(view: View, canvas_size: tuple[int, int], axes: list[int]) -> View:
     """The view at the place from which flipping the canvas along ``axes`` brings it back."""
     spare = np.tile((canvas_size - view.size)[::-1], 2)
     moved = np.tile([1 in axes, 0 in axes], 2)
+    if view.bounds is not None:
+        opposite = np.tile(canvas_size[::-1], 2) - np.roll(view.bounds, 2)
+        view = view._replace(bounds=np.where(moved, opposite, view.bounds))
     return view._replace(origin=np.where(moved, spare - view.origin, view.origin))
 
 

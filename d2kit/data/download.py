@@ -24,7 +24,7 @@ class Archive(NamedTuple):
 
 
 _COCO = "https://s3.amazonaws.com/images.cocodataset.org"
-_VOC = "http://host.robots.ox.ac.uk/pascal/VOC"
+_VOC = "https://thor.robots.ox.ac.uk/pascal/VOC"
 _COCO_VAL = [
     Archive(
         f"{_COCO}/annotations/annotations_trainval2017.zip",

@@ -1,6 +1,6 @@
 """Where a training sample's images go: Detectron2's resizing, the letterbox, or a window."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from detectron2.config import CfgNode
@@ -75,8 +75,39 @@ def _short_side(settings: CfgNode, rng: np.random.Generator) -> int:
 
 
 def _resized(settings: CfgNode, sizes: np.ndarray, index: int, rng: np.random.Generator) -> Layout:
-    size = fitted_size(sizes[index], _short_side(settings, rng), settings.MAX_SIZE_TRAIN)
-    return Layout((size[0], size[1]), [(index, View(sizes[index], size))])
+    short, part = _short_side(settings, rng), _crop_size(settings.CROP, sizes[index], rng)
+    size = fitted_size(part, short, settings.MAX_SIZE_TRAIN)
+    return Layout((size[0], size[1]), [(index, _view_of_part(sizes[index], part, size, 0, rng))])
+
+
+def _crop_size(crop: CfgNode, size: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The height and width that Detectron2's ``RandomCrop`` would keep of an image."""
+    if not crop.ENABLED:
+        return size
+    given = np.array(crop.SIZE)
+    if crop.TYPE == "absolute_range":
+        lowest, highest = np.minimum(given[:, None].astype(int), size)
+        return rng.integers(lowest, highest, endpoint=True)
+    if crop.TYPE == "absolute":
+        return np.minimum(given.astype(int), size).clip(1)
+    shares = rng.uniform(given, 1) if crop.TYPE == "relative_range" else given
+    return (size * shares + 0.5).astype(int).clip(1)
+
+
+def _view_of_part(
+    image_size: np.ndarray,
+    part: np.ndarray,
+    size: np.ndarray,
+    corner: Any,
+    rng: np.random.Generator,
+) -> View:
+    """The view that shows a random ``part`` of an image in ``size`` pixels, from ``corner`` on."""
+    origin = np.zeros(4, int) + np.resize(corner, 4)
+    if (part == image_size).all():
+        return View(image_size, size, origin)
+    whole = (image_size * size / part).round().astype(int)
+    offset = rng.integers(whole - size, endpoint=True)[::-1]
+    return View(image_size, whole, origin - np.tile(offset, 2), origin + [0, 0, *size[::-1]])
 
 
 def _letterbox(
@@ -87,7 +118,8 @@ def _letterbox(
     shift = side * settings.SHIFT * rng.uniform(-1, 1, 2)
     others = rng.integers(len(sizes), size=3 if mosaic else 0)
     indices = rng.permutation([index, *others]).tolist()
-    scaled = [fitted_size(sizes[i], longest, longest) for i in indices]
+    parts = [_crop_size(settings.CROP, sizes[i], rng) for i in indices]
+    scaled = [fitted_size(part, longest, longest) for part in parts]
     if mosaic:  # Four images meet at a random point.
         point = (side / 2 + shift + rng.uniform(-0.5, 0.5, 2) * longest).astype(int)
         reaches = ([1, 1], [0, 1], [1, 0], [0, 0])  # whether each lies to its left, and above
@@ -97,8 +129,10 @@ def _letterbox(
         centred = (side - scaled[0][::-1]) / 2
         corners = [(np.minimum(centred, side * settings.SHIFT) + shift).round().astype(int)]
     views = []
-    for i, size, corner in zip(indices, scaled, corners, strict=True):
-        view = View(sizes[i], size, np.tile(corner, 2))
+    for i, part, size, corner in zip(indices, parts, scaled, corners, strict=True):
+        view = _view_of_part(sizes[i], part, size, corner, rng)
+        if view.bounds is not None:
+            view = view._replace(bounds=view.bounds.clip(0, side))
         views.append((i, view._replace(bounds=view.window((side, side))) if mosaic else view))
     return Layout((side, side), views)
 

@@ -34,35 +34,40 @@ def collate(samples: Sequence[Sample], height: int, width: int, windows: int) ->
     return batch | pad_ground_truth([b.float() for b in column("boxes")], column("classes"), masks)
 
 
-class TrainBatches(Dataset):
+class StepParts(Dataset):
     """This process's part of each step's batch, as SOLVER.ACCUMULATION items a step.
 
     A sample is seeded by its position in the stream, so neither the number of workers or
     processes nor a restart changes it.
     """
 
-    def __init__(self, cfg: CfgNode, split: Split, plan: BatchPlan, mosaic_until: int) -> None:
-        self.augment = Augmenter(cfg, split)
-        self.plan, self.mosaic_until = plan, mosaic_until
-        self.windows = 4 if cfg.INPUT.MOSAIC else 1
-        self.accumulation = cfg.SOLVER.ACCUMULATION
+    def __init__(self, cfg: CfgNode, plan: BatchPlan) -> None:
+        self.plan, self.accumulation = plan, cfg.SOLVER.ACCUMULATION
         self.rank, self.parts = comm.get_rank(), comm.get_world_size() * self.accumulation
+
+    def draws(self, item: int) -> list[tuple[int, np.random.Generator]]:
+        """The image of each of an item's samples, and its generator."""
+        step, part = divmod(item, self.accumulation)
+        indices, size = self.plan[step], self.plan.batch_size // self.parts
+        first = (self.rank * self.accumulation + part) * size
+        return [
+            (indices[i], np.random.default_rng([self.plan.seed, step, i, 1]))
+            for i in range(first, first + size)
+        ]
+
+
+class TrainBatches(StepParts):
+    def __init__(self, cfg: CfgNode, split: Split, plan: BatchPlan, mosaic_until: int) -> None:
+        super().__init__(cfg, plan)
+        self.augment, self.mosaic_until = Augmenter(cfg, split), mosaic_until
+        self.windows = 4 if cfg.INPUT.MOSAIC else 1
         # A GPU is fastest on a few shapes that it has seen before; a CPU on the least padding.
         self.few_shapes = cfg.MODEL.DEVICE != "cpu" and has_own_shapes(cfg.INPUT)
         self.limits = int(np.max(cfg.INPUT.MIN_SIZE_TRAIN)), cfg.INPUT.MAX_SIZE_TRAIN
 
     def __getitem__(self, item: int) -> Batch:
-        step, part = divmod(item, self.accumulation)
-        indices, size = self.plan[step], self.plan.batch_size // self.parts
-        first = (self.rank * self.accumulation + part) * size
-        samples = [
-            self.augment(
-                indices[i],
-                np.random.default_rng([self.plan.seed, step, i, 1]),
-                step < self.mosaic_until,
-            )
-            for i in range(first, first + size)
-        ]
+        mosaic = item // self.accumulation < self.mosaic_until
+        samples = [self.augment(index, rng, mosaic) for index, rng in self.draws(item)]
         height, width = np.max([s.image.shape[:2] for s in samples], axis=0).tolist()
         return collate(samples, self._padded(height), self._padded(width), self.windows)
 

@@ -1,7 +1,7 @@
 """What the plan may know of a dataset."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -22,6 +22,8 @@ class SplitStatistics:
     has_masks: bool
     is_benchmark: bool
     extents: Sequence[Extent] = ()  # of some of the images that do not have 8 bits
+    labels: np.ndarray | None = None  # (O,) the class of each object
+    has_rle: bool = False
 
     @classmethod
     def of(cls, split: Split, levels: Levels | None = None) -> "SplitStatistics":
@@ -35,6 +37,11 @@ class SplitStatistics:
             split.has_masks,
             bool(split.benchmark),
             _extents(split.files, levels) if levels else (),
+            split.labels[split.trainable],
+            any(
+                split.masks[j].lstrip().startswith(b"{")
+                for j in np.flatnonzero(split.trainable).tolist()
+            ),
         )
 
     @property
@@ -66,3 +73,5 @@ class Statistics:
     category_ids: Sequence[int | str]
     train: SplitStatistics | None  # None when only scoring
     scored: SplitStatistics | None  # of the first test split with labels
+    # NUM_CLASSES and IGNORE_VALUE of the training data's semantic labels, as far as it says.
+    stuff: dict[str, int] = field(default_factory=dict)

@@ -137,6 +137,7 @@ class Preprocessor(NamedTuple):
     pads_to_square: bool = False
     trained_sides: Sequence[int] = ()  # the median and the largest
     far_larger: str = "auto"  # TEST.SCALE
+    keeps_images: bool = False  # for TEST.AUG, which makes its own batches
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "Preprocessor":
@@ -156,7 +157,7 @@ class Preprocessor(NamedTuple):
         tile = padded_size(math.ceil(test.TILE * zoom)) or (long if short else _WHOLE_UP_TO)
         square = bool(side) and (settings.TEST_SQUARE or not settings.WINDOW)
         overlap = min(round(test.TILE_OVERLAP * zoom), tile // 2)
-        return cls(resizing, tile, overlap, square, trained_sides, test.SCALE)
+        return cls(resizing, tile, overlap, square, trained_sides, test.SCALE, test.AUG.ENABLED)
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -190,6 +191,8 @@ class Preprocessor(NamedTuple):
 
     def __call__(self, images: Sequence[Pixels]) -> list[Batch | Pixels]:
         """In order: batches of neighbours of one padded size, and the images that need tiles."""
+        if self.keeps_images:
+            return list(images)
         inputs: list[Batch | Pixels] = []
         for is_whole, group in groupby(images, self._is_seen_whole):
             members = list(group)
@@ -225,4 +228,8 @@ def to_output_size(found: dict[str, Tensor], batch: Batch) -> dict[str, Tensor]:
     view = View(sizes[:, None].float(), scaled[:, None].float())
     boxes = clip(view.to_image(found["boxes"]), sizes)
     scores = torch.where((boxes[..., 2:] - boxes[..., :2]).amin(2) > 0, found["scores"], -1)
+    if "keypoints" in found:
+        points, confidences = found["keypoints"].split([2, 1], dim=3)
+        points = points * (sizes / scaled).flip(1)[:, None, None]
+        found = found | {"keypoints": torch.cat([points, confidences], 3)}
     return found | {"boxes": boxes, "scores": scores}

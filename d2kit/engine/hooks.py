@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from detectron2.config import CfgNode
 from detectron2.engine import HookBase
 from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
@@ -19,15 +20,20 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from ..checkpoint.files import read_checkpoint, write_checkpoint
+from ..checkpoint.stored_config import stored_config
 from ..checkpoint.weights import Weights
-from ..config import flatten
-from ..evaluation.testing import Metrics, evaluate, headline
+from ..config import flatten, with_values
+from ..config.loading import FOR_STOCK_TOOLS
+from ..evaluation.testing import Metrics, headline, leading, score_split
 from ..inference.detector import Detector
+from ..utils.compat import take_pictures
 from ..utils.errors import SharedError
 from .job import Job
+from .schedule import is_due
 
 _LOG_PERIOD = 20
 _SEEN_AS = ("INPUT.BANDS", "INPUT.PIXEL_", "INPUT.SPAN")
+_NOT_IN_A_SCORE = ("TEST.EVAL_PERIOD", *FOR_STOCK_TOOLS)
 
 logger = logging.getLogger(__name__)
 
@@ -39,10 +45,6 @@ class Stopped(BaseException):
         self.signal_number = signal_number
 
 
-def _due(done: int, period: int) -> bool:
-    return period > 0 and done % period == 0
-
-
 def _save(job: Job, file: Path, checkpoint: dict[str, Any]) -> None:
     if comm.is_main_process():
         kept = job.cfg.SOLVER.CHECKPOINTS_KEPT
@@ -50,7 +52,16 @@ def _save(job: Job, file: Path, checkpoint: dict[str, Any]) -> None:
 
 
 def detector_of(job: Job, checkpoint: dict[str, Any]) -> Detector:
-    return Detector(job.cfg, Weights.of_run("the model in training", checkpoint["model"], job.plan))
+    """Without TEST.AUG, which only a run's last scoring has."""
+    return Detector(without_augmentation(job.cfg), weights_of(job, checkpoint))
+
+
+def weights_of(job: Job, checkpoint: dict[str, Any]) -> Weights:
+    return Weights.of_run("the model in training", checkpoint["model"], job.plan)
+
+
+def without_augmentation(cfg: CfgNode) -> CfgNode:
+    return with_values(cfg, {"TEST.AUG.ENABLED": False}) if cfg.TEST.AUG.ENABLED else cfg
 
 
 class Progress(HookBase):
@@ -79,7 +90,8 @@ class Progress(HookBase):
     def after_step(self) -> None:
         trainer, done = self.trainer, self.trainer.iter + 1
         self.bar.update()
-        if not (_due(done, _LOG_PERIOD) or done in (trainer.start_iter + 1, trainer.max_iter)):
+        self._write_pictures()
+        if not (is_due(done, _LOG_PERIOD) or done in (trainer.start_iter + 1, trainer.max_iter)):
             return
         trainer.flush()
         pace = (time.perf_counter() - self.last_time) / (done - self.last_done)
@@ -94,6 +106,14 @@ class Progress(HookBase):
         rate = trainer.cfg.SOLVER.IMS_PER_BATCH / pace
         line = f"step {done}/{trainer.max_iter}: {status}, {rate:.1f} images/s, {left} left"
         logger.info(line, extra={"progress": True})
+
+    def _write_pictures(self) -> None:
+        images, histograms = take_pictures(self.trainer.storage)
+        if self.board is not None:
+            for name, image, step in images:
+                self.board.add_image(name, image, step)
+            for histogram in histograms:
+                self.board.add_histogram_raw(**histogram)
 
     def write(self, step: int, values: dict[str, float]) -> None:
         if self.board is not None:
@@ -136,7 +156,7 @@ class Checkpoints(HookBase):
         periods = trainer.cfg.SOLVER.CHECKPOINT_PERIOD, trainer.cfg.TEST.EVAL_PERIOD
         if done == trainer.max_iter:
             _save(self.job, folder.final, trainer.checkpoint())
-        elif stop or fault or any(_due(done, period) for period in periods):
+        elif stop or fault or any(is_due(done, period) for period in periods):
             _save(self.job, folder.at_step(trainer.iter), trainer.checkpoint())
         if stop:
             logger.info(f"Stopped and saved after step {done}. Continue with --resume.")
@@ -174,7 +194,7 @@ class Scoring(HookBase):
     def _is_due(self, done: int) -> bool:
         if not self.job.data.watched or done >= self.trainer.max_iter:
             return False
-        return _due(done, self.job.cfg.TEST.EVAL_PERIOD)
+        return is_due(done, self.job.cfg.TEST.EVAL_PERIOD)
 
     def _conditions(self) -> str:
         """What a score depends on, besides the weights."""
@@ -183,7 +203,7 @@ class Scoring(HookBase):
         tested_as = [
             v
             for k, v in values.items()
-            if ("TEST" in k or k.startswith(_SEEN_AS)) and k != "TEST.EVAL_PERIOD"
+            if ("TEST" in k or k.startswith(_SEEN_AS)) and k not in _NOT_IN_A_SCORE
         ]
         described = repr([self.job.plan.data["test"], cfg.INPUT.LETTERBOX, tested_as])
         return hashlib.sha256(described.encode()).hexdigest()[:16]
@@ -197,18 +217,18 @@ class Scoring(HookBase):
             logger.info(
                 "Scored the best weights again, as the data or its scoring may have changed."
             )
-            self.keep_if_best(
-                stored | {"config": self.job.cfg.dump(), "plan": self.job.plan.record()}, metrics
-            )
+            planned = {"config": stored_config(self.job.cfg), "plan": self.job.plan.record()}
+            self.keep_if_best(stored | planned, metrics)
 
     def _evaluate(self, checkpoint: dict[str, Any]) -> Metrics:
-        assert self.job.data.watched is not None
-        return evaluate(detector_of(self.job, checkpoint), self.job.data.watched)[0]
+        data = self.job.data
+        name = next(name for name, split in data.tests.items() if split is data.watched)
+        return score_split(detector_of(self.job, checkpoint), name, data.tests[name])[0]
 
     def _score(self) -> None:
         checkpoint = self.trainer.checkpoint(resumable=False)
         if metrics := self._evaluate(checkpoint):
-            texts = [f"{t} AP {m['AP']:.1f} (AP50 {m['AP50']:.1f})" for t, m in metrics.items()]
+            texts = [_summary(task, scores) for task, scores in metrics.items()]
             logger.info(f"step {checkpoint['iteration'] + 1}: {', '.join(texts)}")
             self.progress.write(checkpoint["iteration"], as_scalars(metrics))
             self.keep_if_best(checkpoint, metrics)
@@ -219,6 +239,11 @@ class Scoring(HookBase):
             self.best = score
             scored = {"score": score, "scored_on": self._conditions()}
             _save(self.job, self.job.folder.best, checkpoint | scored)
+
+
+def _summary(task: str, scores: dict[str, float]) -> str:
+    text = f"{task} {leading(scores)} {scores[leading(scores)]:.1f}"
+    return f"{text} (AP50 {scores['AP50']:.1f})" if "AP50" in scores else text
 
 
 def as_scalars(metrics: Metrics) -> dict[str, float]:

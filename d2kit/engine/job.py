@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from detectron2.config import CfgNode
+from detectron2.data import MetadataCatalog
 from detectron2.utils import comm
 
 from ..checkpoint.agreement import check_resume, check_scoring, differences
@@ -17,12 +18,14 @@ from ..config.settings import FROM_THE_MACHINE, continuing
 from ..data.images import usable_cores
 from ..data.levels import Levels
 from ..data.statistics import SplitStatistics, Statistics
+from ..evaluation.stock import check_scorable
 from ..modeling.building import keys_read, keys_to_check
 from ..utils.errors import UserError
 from .datasets import Datasets, load_datasets
 from .planning import Machine, Needs, make_plan
 from .recipe import with_trunk
 from .request import Request
+from .tasks import with_mapper
 
 _DATA_KEYS = ("DATASETS.PATH", "DATASETS.MORE_PATHS", "DATASETS.TRAIN", "DATASETS.TEST")
 
@@ -58,6 +61,7 @@ def prepare(request: Request) -> Job:
         )
     if stored is not None:
         settings = _from_stored(stored, request, source)
+    settings = with_mapper(settings)
 
     data = load_datasets(
         settings,
@@ -81,6 +85,7 @@ def prepare(request: Request) -> Job:
     if stored is not None:
         (check_resume if resumed else check_scoring)(plan.cfg, stored.cfg, source)
         _log_changes(stored, plan, source)
+    _check_the_path(job)
     if request.eval_only:
         job.folder = _folder_for_scores(job)
     return job
@@ -91,7 +96,23 @@ def _statistics(data: Datasets, settings: Settings) -> Statistics:
     levels = Levels(bands=tuple(settings["INPUT.BANDS"])) if is_open else None
     train = SplitStatistics.of(data.train, levels) if data.train else None
     scored = SplitStatistics.of(data.watched) if data.watched else None
-    return Statistics(data.classes, data.category_ids, train, scored)
+    return Statistics(data.classes, data.category_ids, train, scored, _stuff(settings))
+
+
+def _stuff(settings: Settings) -> dict[str, int]:
+    if settings["DATASETS.PATH"] or not settings["DATASETS.TRAIN"]:
+        return {}
+    metadata = MetadataCatalog.get(settings["DATASETS.TRAIN"][0])
+    classes, ignored = metadata.get("stuff_classes"), metadata.get("ignore_label")
+    known = {"NUM_CLASSES": classes and len(classes), "IGNORE_VALUE": ignored}
+    return {name: value for name, value in known.items() if isinstance(value, int)}
+
+
+def _check_the_path(job: Job) -> None:
+    if mapper := job.cfg.DATALOADER.MAPPER:
+        logger.info(f"This run takes Detectron2's path, through {mapper}, which is slower.")
+    for name, split in job.data.tests.items():
+        check_scorable(job.cfg, name, split)
 
 
 def _is_pretrained(source: str) -> bool:

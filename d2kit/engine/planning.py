@@ -21,6 +21,7 @@ from ..data.statistics import SplitStatistics, Statistics
 from ..utils.errors import UserError
 from .recipe import choose_recipe, has_frozen_trunk
 from .schedule import Schedule
+from .tasks import choose_tasks, drop_foreign_expectations, suit_the_mapper
 from .viewing import choose_the_rest
 
 # A benchmark's step count on other data is cut to this many epochs.
@@ -56,11 +57,14 @@ def make_plan(asked: Settings, data: Statistics, needs: Needs, machine: Machine)
     _suit_the_weights(settings, needs, trains=data.train is not None)
     _take_the_classes(settings, data)
     if data.train is not None:
-        _choose_the_tasks(settings, data.train, needs)
-        choose_recipe(settings, data.train, machine.device, machine.processes)
+        choose_tasks(settings, data.train, needs.keys_read)
+        if len(data.train.owners):  # Semantic labels have no objects to choose by.
+            choose_recipe(settings, data.train, machine.device, machine.processes)
         _choose_the_phases(settings)
     elif open_keys := [key for key in AUTO_IN_MODEL if settings.is_auto(key)]:
         raise UserError(f"{open_keys[0]} is auto, and scoring has no training data to choose by")
+    suit_the_mapper(settings, data)
+    drop_foreign_expectations(settings)
     choose_the_rest(settings, data)
     if data.train is not None:
         _choose_the_schedule(settings, data.train, data.scored, machine)
@@ -165,16 +169,6 @@ def _take_the_classes(settings: Settings, data: Statistics) -> None:
         settings.choose(key, count, given if key in settings.given else "")
 
 
-def _choose_the_tasks(settings: Settings, train: SplitStatistics, needs: Needs) -> None:
-    boxes_only = needs.keys_read is not None and "MODEL.MASK_ON" not in needs.keys_read
-    if settings.is_auto("MODEL.MASK_ON") and boxes_only:
-        settings.choose("MODEL.MASK_ON", False, "the model has no mask head")
-    elif settings.is_auto("MODEL.MASK_ON") and train.has_masks:
-        settings.choose("MODEL.MASK_ON", True, "the data has masks")
-    elif settings["MODEL.MASK_ON"] and not train.has_masks:
-        settings.require("MODEL.MASK_ON", False, "the data has no masks")
-
-
 def _choose_the_phases(settings: Settings) -> None:
     if settings.is_auto("INPUT.WARP_FEATURES"):
         is_frozen = has_frozen_trunk(settings)
@@ -196,7 +190,9 @@ def _choose_the_schedule(
             f"SOLVER.IMS_PER_BATCH is {batch}, which {machine.processes} processes x "
             f"SOLVER.ACCUMULATION {parts} do not divide"
         )
-    epoch = BatchPlan.from_config(cfg, train.image_sizes).steps_per_epoch
+    epoch = BatchPlan.from_config(
+        cfg, train.image_sizes, train.owners, train.labels
+    ).steps_per_epoch
     key = "MODEL.DIAGNET.DIAGONAL.EPOCH_ITERS"
     if cfg.MODEL.DIAGNET.DIAGONAL.ALTERNATE and settings.is_auto(key):
         settings.choose(key, epoch, "the steps in an epoch")

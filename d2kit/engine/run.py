@@ -10,14 +10,17 @@ import torch
 from detectron2.utils import comm
 
 from ..checkpoint.run_folder import RunFolder
+from ..checkpoint.stored_config import stored_config
+from ..checkpoint.weights import Weights
+from ..evaluation.expected import check_expected
 from ..evaluation.summary import format_metrics
-from ..evaluation.testing import Metrics, evaluate
+from ..evaluation.testing import Metrics, score_split
 from ..inference.detector import Detector
 from ..report.analysis import analyse
 from ..report.page import write_report
 from ..utils.errors import SharedError, UserError
 from ..utils.logs import logging_to
-from .hooks import Checkpoints, Progress, Scoring, as_scalars, detector_of
+from .hooks import Checkpoints, Progress, Scoring, as_scalars, weights_of, without_augmentation
 from .job import Job, prepare
 from .planning import describe
 from .request import Request
@@ -82,16 +85,16 @@ def _prepare_together(request: Request) -> Job:
 
 def _begin(job: Job) -> None:
     if comm.is_main_process():
-        job.folder.begin(job.cfg.dump(), job.plan.record(), job.data.held_out)
+        job.folder.begin(stored_config(job.cfg), job.plan.record(), job.data.held_out)
 
 
 def _score(job: Job) -> dict[str, Any]:
     assert job.weights is not None
     logger.info(f"Scoring {job.weights.source} into {job.folder.path}")
-    detector = Detector(job.cfg, job.weights)
+    detector = Detector(without_augmentation(job.cfg), job.weights)
     if not job.folder.has_checkpoints():  # Otherwise these are the records of its training.
         _begin(job)
-    return _finish(_test(job, detector), job.folder)
+    return _finish(job, _test(job, detector), job.weights)
 
 
 def _train(job: Job) -> dict[str, Any]:
@@ -112,12 +115,13 @@ def _train(job: Job) -> dict[str, Any]:
     trainer.run([progress, Checkpoints(job), scoring])
 
     checkpoint = trainer.checkpoint(resumable=False)
-    results = _test(job, detector_of(job, checkpoint))
+    weights = weights_of(job, checkpoint)
+    results = _test(job, Detector(without_augmentation(job.cfg), weights))
     if results:
         metrics = next(iter(results.values()))
         scoring.keep_if_best(checkpoint, metrics)
         folder.add_metrics(trainer.max_iter, as_scalars(metrics))
-    return _finish(results, folder)
+    return _finish(job, results, weights)
 
 
 def _test(job: Job, detector: Detector) -> dict[str, Metrics]:
@@ -125,21 +129,35 @@ def _test(job: Job, detector: Detector) -> dict[str, Metrics]:
     results: dict[str, Metrics] = {}
     for position, (name, split) in enumerate(job.data.tests.items()):
         output = job.folder.inference / name if position else job.folder.inference
-        metrics, evaluator = evaluate(detector, split, output)
+        metrics, evaluator = score_split(detector, name, split, output)
         if metrics:
-            if not results:
+            if not results and evaluator is not None:
                 job.folder.write_analysis(analyse(evaluator, detector.levels))
             results[name] = metrics
             logger.info(f"Scores on {name}:\n{format_metrics(metrics)}")
     return results
 
 
-def _finish(by_split: dict[str, Metrics], folder: RunFolder) -> dict[str, Any]:
+def _add_augmented(job: Job, by_split: dict[str, Metrics], weights: Weights) -> None:
+    """Score once more under TEST.AUG. The tasks then have Detectron2's names, such as bbox_TTA."""
+    detector = Detector(job.cfg, weights)
+    for name, split in job.data.tests.items():
+        metrics, _ = score_split(detector, name, split, job.folder.inference / f"{name}_TTA")
+        if metrics := {f"{task}_TTA": scores for task, scores in metrics.items()}:
+            by_split[name] |= metrics
+            logger.info(f"Scores on {name} with TEST.AUG:\n{format_metrics(metrics)}")
+
+
+def _finish(job: Job, by_split: dict[str, Metrics], weights: Weights) -> dict[str, Any]:
+    folder = job.folder
+    if job.cfg.TEST.AUG.ENABLED:
+        _add_augmented(job, by_split, weights)
     results: dict[str, Any] = next(iter(by_split.values())) if len(by_split) == 1 else by_split
     if comm.is_main_process():
         folder.write_results(results)
         write_report([folder.path], folder.report)
         logger.info(f"Report: {folder.report}")
+        check_expected(job.cfg, next(iter(by_split.values()), {}))
     return results
 
 

@@ -16,6 +16,10 @@ from fvcore.common.param_scheduler import (
 _SMOOTH = {"WarmupCosineLR": CosineParamScheduler, "WarmupLinearLR": LinearParamScheduler}
 
 
+def is_due(steps: int, period: int) -> bool:
+    return period > 0 and steps % period == 0
+
+
 class Schedule:
     def __init__(self, cfg: CfgNode, steps_per_epoch: int) -> None:
         solver = cfg.SOLVER

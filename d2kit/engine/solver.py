@@ -96,5 +96,12 @@ class MovingAverage(ModelEmaV3):
     def advance(self, step: int) -> None:
         self.update(self.live, step)
 
+    def exchange(self) -> None:
+        """Put the averages into the network, and its weights here. A second call undoes it."""
+        for live, average in zip(self.live, self.module, strict=True):
+            held = live.data.clone()
+            live.data.copy_(average.data)
+            average.data.copy_(held)
+
     def averages(self) -> dict[str, Tensor]:
         return {name: value.data for name, value in zip(self.names, self.module, strict=True)}

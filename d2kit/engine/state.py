@@ -8,6 +8,7 @@ from detectron2.utils import comm
 from torch import Tensor
 
 from ..checkpoint.loading import load_weights
+from ..checkpoint.stored_config import stored_config
 from ..checkpoint.weights import Weights
 from ..modeling.building import build_model
 from ..modeling.speed.folding import fold_for_training
@@ -19,6 +20,7 @@ from .solver import MovingAverage, build_optimizers, clip_gradients
 class TrainingState:
     def __init__(self, job: Job) -> None:
         self.plan, cfg = job.plan, job.cfg
+        self._config = stored_config(cfg)
         torch.manual_seed(cfg.SEED)
         self.model = build_model(cfg)
         if job.weights is not None:
@@ -73,7 +75,7 @@ class TrainingState:
 
     def checkpoint(self, resumable: bool = True) -> dict[str, Any]:
         checkpoint = {
-            "config": self.plan.cfg.dump(),
+            "config": self._config,
             "plan": self.plan.record(),
             "model": self.scored_weights(),
             "iteration": self.steps_done - 1,

@@ -10,9 +10,11 @@ import torch
 from detectron2.engine import HookBase, TrainerBase
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
+from fvcore.nn.precise_bn import get_bn_modules
 from torch import Tensor, nn
 
 from ..data.loader import TrainBatches, prefetch
+from ..data.mapped import MappedBatches
 from ..data.sampler import BatchPlan
 from ..modeling.speed.compiling import CompileDecision, compile_regions
 from ..modeling.speed.graphs import Graphed
@@ -23,8 +25,10 @@ from ..utils.errors import UserError
 from .frozen_trunk import FrozenTrunk
 from .job import Job
 from .losses import PendingLosses, diverged
+from .norms import measure_norms
 from .schedule import Schedule
 from .state import TrainingState
+from .step_hooks import CurrentLosses, Pictures, PreciseNorms, states_of, users_hooks
 
 logger = logging.getLogger(__name__)
 
@@ -38,17 +42,31 @@ class Trainer(TrainerBase):
         assert train is not None
         self.job, self.cfg = job, job.cfg
         self.device = torch.device(self.cfg.MODEL.DEVICE)
-        order = BatchPlan.from_config(self.cfg, train.sizes)
+        objects = train.owners[train.trainable], train.labels[train.trainable]
+        order = BatchPlan.from_config(self.cfg, train.sizes, *objects)
         self.schedule = Schedule(self.cfg, order.steps_per_epoch)
-        self.batches = TrainBatches(self.cfg, train, order, self.schedule.mosaic_until)
+        self.batches: Any
+        if is_mapped := bool(self.cfg.DATALOADER.MAPPER):
+            self.batches = MappedBatches(self.cfg, train, order)
+        else:
+            self.batches = TrainBatches(self.cfg, train, order, self.schedule.mosaic_until)
         self.state = TrainingState(job)
         self.model = self.state.model
         self.start_iter = self.iter = self.state.steps_done
         self.max_iter = self.schedule.max_iter
+        self.optimizer = self.state.optimizers[0]  # Detectron2's hooks look for it here.
+        self._users_hooks = users_hooks(self.cfg)
+        if job.resumed and job.weights is not None:
+            for name, state in job.weights.extras.get("hooks", {}).items():
+                if name in self._users_hooks:
+                    self._users_hooks[name].load_state_dict(state)
         job.weights = None  # They are in the model now.
 
+        if self.cfg.TEST.PRECISE_BN.ENABLED and not get_bn_modules(self.model):
+            raise UserError("TEST.PRECISE_BN would have no effect: no batch norm is trained.")
+        is_padded = self.model.fixed_shapes and not is_mapped
         lacks_masks = (train.trainable & ~train.masks.present).any()
-        if self.cfg.MODEL.MASK_ON and lacks_masks and not self.model.fixed_shapes:
+        if self.cfg.MODEL.MASK_ON and lacks_masks and not is_padded:
             raise UserError(
                 "Some objects have no mask, and Detectron2's own ROI heads cannot skip them. "
                 "Use the standard heads with SPEED.FAST True, or set MODEL.MASK_ON False."
@@ -62,7 +80,7 @@ class Trainer(TrainerBase):
             self._wrapped = nn.parallel.DistributedDataParallel(
                 self.model, broadcast_buffers=False, find_unused_parameters=has_phases
             )
-        self._static = self.model.fixed_shapes and has_kernels(self.device)
+        self._static = is_padded and has_kernels(self.device)
         graphs = self._static and self.cfg.SPEED.CUDA_GRAPHS and comm.get_world_size() == 1
         self._backward = Graphed(self._losses_and_gradients, self.device, graphs)
         self._compiling = CompileDecision(self.cfg.SPEED.COMPILE, may_gain=self._static)
@@ -70,12 +88,12 @@ class Trainer(TrainerBase):
         self._phase: object = None
         self._step_done: Any = None
         # Each step fetches the next one's batches, so that a hook can save if they are unreadable.
-        self.next_batches: list[Batch] = []
+        self.next_batches: list[Any] = []  # padded ones, or lists of what a mapper gives
         self.data_fault = ""
 
     def run(self, hooks: Sequence[HookBase] = ()) -> None:
         """As ``TrainerBase.train``, which would also log a traceback for a user's mistake."""
-        self.register_hooks(list(hooks))
+        self.register_hooks([*self._configured_hooks(), *hooks])
         with self.loading():
             try:
                 self.before_train()
@@ -86,6 +104,14 @@ class Trainer(TrainerBase):
                     self.after_step()
             finally:
                 self.after_train()
+
+    def _configured_hooks(self) -> list[HookBase]:
+        hooks = [CurrentLosses(), *self._users_hooks.values()] if self._users_hooks else []
+        if self.cfg.TEST.PRECISE_BN.ENABLED:
+            hooks.append(PreciseNorms())
+        if self.cfg.VIS_PERIOD:
+            hooks.append(Pictures())
+        return hooks
 
     @contextmanager
     def loading(self) -> Iterator[None]:
@@ -117,7 +143,8 @@ class Trainer(TrainerBase):
             alone = part < len(self.next_batches) and comm.get_world_size() > 1
             with self._wrapped.no_sync() if alone else nullcontext():
                 padded = with_recurring_slots(batch, self.device) if self._static else batch
-                outputs.append(self._backward(padded))
+                work = self._losses_and_gradients if isinstance(batch, list) else self._backward
+                outputs.append(work(padded))
         losses = {name: torch.stack([o[name] for o in outputs]).mean() for name in outputs[0]}
 
         factor = self.schedule.lr_factor(self.iter)
@@ -151,12 +178,31 @@ class Trainer(TrainerBase):
             self._phase = phase
             self._backward.reset()
 
-    def _losses_and_gradients(self, batch: Batch) -> dict[str, Tensor]:
-        enabled = self.cfg.SOLVER.AMP.ENABLED and can_train_in_bf16(self.device, batch)
-        with autocast(self.device, enabled):
+    def _losses_and_gradients(self, batch: Any) -> dict[str, Tensor]:
+        with self._precision(batch):
             losses = self._wrapped(batch)
         (sum(losses.values()) / self.cfg.SOLVER.ACCUMULATION).backward()
         return {name: loss.detach().float() for name, loss in losses.items()}
+
+    def _precision(self, batch: Batch | list) -> torch.autocast:
+        is_safe = isinstance(batch, list) or can_train_in_bf16(self.device, batch)
+        return autocast(self.device, self.cfg.SOLVER.AMP.ENABLED and is_safe)
+
+    def measure_norms(self) -> None:
+        """TEST.PRECISE_BN, on the batches that would follow the run's last."""
+        first, count = (
+            self.max_iter * self.cfg.SOLVER.ACCUMULATION,
+            self.cfg.TEST.PRECISE_BN.NUM_ITER,
+        )
+        with (
+            closing(prefetch(self.batches, range(first, first + count), self.cfg)) as loader,
+            EventStorage(self.iter),  # What the model notes meanwhile is not of a step.
+        ):
+            batches = (
+                own if isinstance(own, list) else {k: v.to(self.device) for k, v in own.items()}
+                for own in loader
+            )
+            measure_norms(self.model, self.state.average, batches, count)
 
     def _stay_one_step_ahead(self) -> None:
         """Batches that wait for the GPU hold pinned memory, so let only one wait."""
@@ -173,6 +219,8 @@ class Trainer(TrainerBase):
         """The state after the last step, if that is finite. All processes must call this."""
         self.flush()
         checkpoint = self.state.checkpoint(resumable)
+        if resumable and self._users_hooks:
+            checkpoint["hooks"] = states_of(self._users_hooks)
         if not torch.stack(
             [value.isfinite().all() for value in checkpoint["model"].values()]
         ).all():

@@ -1,6 +1,7 @@
 """Detectron2's COCOEvaluator, fed from cleaned records, with no cache that could go stale."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +22,24 @@ from .scoring import Result, Scores, announce_limit, score
 class RecordsEvaluator(COCOEvaluator):
     """After :meth:`evaluate`, the main process has ``results`` and each task's ``scores``."""
 
-    def __init__(self, split: Split, masks: bool = False, output_dir: Path | None = None) -> None:
+    def __init__(
+        self,
+        split: Split,
+        masks: bool = False,
+        output_dir: Path | None = None,
+        sigmas: Sequence[float] | None = None,
+    ) -> None:
+        """
+        Args:
+            sigmas: of the keypoints, if those are scored. Empty takes the usual ones.
+        """
         # The base constructor would load the ground truth from a JSON file.
         self._logger = logging.getLogger(__name__)
         self._distributed = True
         self._output_dir = None
         self._cpu_device = torch.device("cpu")
         self.split, self.masks, self.folder = split, masks, output_dir
+        self.sigmas = sigmas
         self.results: list[Result] = []
         self.scores: dict[str, Scores] = {}
         self._index = {image_id: i for i, image_id in enumerate(split.image_ids)}

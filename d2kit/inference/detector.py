@@ -1,8 +1,9 @@
 """The one path from images to detections, for scoring and prediction alike."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -14,6 +15,7 @@ from diagnet_d2.selection import nms_candidates
 
 from ..checkpoint.loading import load_weights
 from ..checkpoint.weights import Weights
+from ..config.tasks import Task, task_of
 from ..data.images import Pixels
 from ..data.levels import Levels
 from ..data.views import Preprocessor, to_output_size
@@ -25,6 +27,8 @@ from ..modeling.speed.precision import autocast, has_bf16
 from ..ops.batch import Batch
 from ..ops.boxes import MAX_KERNEL_BOXES
 from ..ops.dispatch import has_kernels
+from ..utils.errors import UserError
+from .augmenting import Augmented
 from .tiling import Tiler
 
 # A detection with this score is likely an object.
@@ -64,20 +68,46 @@ class Detector:
         graphs = graphs and nms_candidates(self._limit) <= MAX_KERNEL_BOXES
         self._run = Graphed(partial(_detect, self.model, cfg.TEST.AMP), self.device, graphs)
         self._tiler = Tiler(self.preprocess, self._detect_batch, 2**22 if on_gpu else 2**19)
-        self._has_warned = False
+        self._of_image: Callable[[Pixels, float], Instances] = self._tiler
+        if cfg.TEST.AUG.ENABLED:
+            self._of_image = Augmented(cfg, self._tiler, self._masks, self.model.nms_threshold())
+        self._task, self._has_warned = task_of(cfg), False
 
     def __call__(self, inputs: Sequence[Batch | Pixels], threshold: float = 0) -> list[Instances]:
         """Detections for each image of :attr:`preprocess`, in its original pixels.
 
         A mask model's have ``mask_probs`` (D, M, M): probabilities over each box.
         """
+        self._check_task()
         results = []
         for item in inputs:
             if isinstance(item, dict):
                 results += [found[found.scores >= threshold] for found in self._detect_batch(item)]
             else:
-                results.append(self._tiler(item, threshold).to(self.device))
+                results.append(self._of_image(item, threshold).to(self.device))
         return results
+
+    @torch.no_grad()
+    def stock_outputs(self, records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """What the network answers to what a Detectron2 mapper gives."""
+        with autocast(self.device, self.cfg.TEST.AMP):
+            return self.model(records)
+
+    def _check_task(self) -> None:
+        remedy = "Give the run's config.yaml and checkpoint to Detectron2's DefaultPredictor."
+        if self._task == Task.PANOPTIC and not self._has_warned:
+            self._has_warned = True
+            logger.warning(f"These are the model's things, without its stuff. {remedy}")
+        elif self._task not in (Task.OBJECTS, Task.PANOPTIC):
+            raise UserError(
+                f"d2kit predicts {Task.OBJECTS.value}, and this model is for {self._task.value}. "
+                + remedy
+            )
+
+    @torch.no_grad()
+    def _masks(self, batch: Batch, boxes: Tensor, classes: Tensor) -> Tensor:
+        with autocast(self.device, self.cfg.TEST.AMP):
+            return self.model.masks(batch, boxes, classes).float()
 
     def _detect_batch(self, batch: Batch) -> list[Instances]:
         results = _instances(self._run(batch), batch)

@@ -44,7 +44,8 @@ def export(run: Path, output: Path, image_inputs: Sequence[str] = ()) -> None:
     if output.suffix.lower() != ".onnx":
         raise UserError(f"{output}: the output's name must end in .onnx")
     check_replaceable(output, _MARK, command="export")
-    predictor = Predictor(run, device="cpu", fp32=True, opts=["SPEED.FAST", True])
+    opts = ["SPEED.FAST", True, "TEST.AUG.ENABLED", False]
+    predictor = Predictor(run, device="cpu", fp32=True, opts=opts)
     detector = predictor.detector
     _check_exportable(detector, run)
     if image_inputs:

@@ -28,6 +28,7 @@ class Found:
     classes: np.ndarray  # (D,)
     masks: np.ndarray  # (D, M, M) float16 probabilities over the boxes; M is 0 without masks
     tiles: np.ndarray  # (D,) where each was found
+    keypoints: np.ndarray  # (D, K, 3) x, y and score; K is 0 without keypoints
 
     def __getitem__(self, index: np.ndarray) -> "Found":
         return Found(*(getattr(self, field.name)[index] for field in fields(self)))
@@ -71,6 +72,8 @@ def join_tiles(found: Found, grid: Grid) -> Found:
             found.masks[best] = _joined_mask(found.masks[group], boxes, hull)
             found.scores[best] = np.average(found.scores[group], weights=area(boxes))
             found.boxes[best] = hull
+            points = found.keypoints[group]  # Each comes from the tile that is surest of it.
+            found.keypoints[best] = points[points[..., 2].argmax(0), np.arange(points.shape[1])]
         # Slivers of an object that lies in other tiles make groups too.
         keep[group] = (group == best) & (keep[group].any() or is_whole)
     found = found[keep]

@@ -70,6 +70,7 @@ class _Pass:
         parts = [self._found.pop(tile) for tile in range(len(self.grid))]
         found = join_tiles(Found.joined(parts), self.grid)
         found.boxes = self.view.to_image(found.boxes).astype(np.float32)
+        found.keypoints[..., :2] *= (self.view.image_size / self.view.size)[::-1]
         return found
 
 
@@ -128,12 +129,14 @@ class Tiler:
 def _as_arrays(instances: Instances, tile: int, window: np.ndarray) -> Found:
     count = len(instances)
     masks = instances.mask_probs if instances.has("mask_probs") else torch.empty(count, 0, 0)
+    points = instances.get_fields().get("pred_keypoints", torch.empty(count, 0, 3)).numpy()
     return Found(
         instances.pred_boxes.tensor.numpy() + np.tile(window[:2], 2).astype(np.float32),
         instances.scores.numpy(),
         instances.pred_classes.numpy(),
         masks.half().numpy(),
         np.full(count, tile),
+        points + np.array([*window[:2], 0], np.float32),
     )
 
 
@@ -144,4 +147,6 @@ def _as_instances(found: Found, size: Sequence[int]) -> Instances:
     instances.pred_boxes.clip(tuple(size))
     if found.masks.shape[1]:
         instances.mask_probs = torch.from_numpy(found.masks)
+    if found.keypoints.shape[1]:
+        instances.pred_keypoints = torch.from_numpy(found.keypoints)
     return instances

@@ -65,8 +65,12 @@ class PaddedFoundation(PaddedDiagNet):
     def class_layers(self) -> list[ClassLayer]:
         return [ClassLayer(self.network.classifier.predictor, after=1)]
 
-    def mask_head(self) -> str:
-        return "mask_head."
+    def masks(self, batch: Batch, boxes: Tensor, classes: Tensor) -> Tensor:
+        images = self.normalized(batch)
+        return self.network.masks(images, self.network.backbone.features(images), boxes[None])[0]
+
+    def optional_parts(self) -> dict[str, str]:
+        return {"mask head": "mask_head."}
 
     def _not_hidden(self) -> list[nn.Module]:
         return [*super()._not_hidden(), self.network.classifier]

@@ -4,21 +4,23 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
+from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN, PanopticFPN
 from detectron2.modeling.meta_arch.dense_detector import DenseDetector
 from torch import nn
 
 from diagnet_d2 import DiagNet
 
 from ..config import Settings, with_values
+from ..config.tasks import model_is
 from ..config.usage import is_the_models
 from ..rcnn import BatchedROIHeads, BatchedRPN, roi_heads, rpn
 from ..utils.errors import UserError
 from . import baselines  # noqa: F401  (registers FCOS)
 from .batched import BatchedRCNN, PaddedDiagNet, PaddedFoundation
+from .deformable import use_torchvision
 from .foundation import FoundationDetector
 from .interface import PaddedModel
-from .stock import StockDense, StockModel, StockRCNN
+from .stock import StockDense, StockModel, StockPanoptic, StockRCNN
 
 _STOCK_RCNN = {
     "MODEL.META_ARCHITECTURE": "GeneralizedRCNN",
@@ -37,6 +39,7 @@ def build_model(cfg: CfgNode) -> PaddedModel:
         network = _build_network(with_values(cfg, _BATCHED_HEADS))
     else:
         network = _build_network(cfg)
+    use_torchvision(network)
     if cfg.SPEED.FAST:
         network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return _interface(network)(network, cfg)
@@ -56,6 +59,8 @@ def _interface(network: nn.Module) -> type[PaddedModel]:
         return PaddedDiagNet
     if isinstance(network, DenseDetector):
         return StockDense
+    if isinstance(network, PanopticFPN):
+        return StockPanoptic
     if not isinstance(network, GeneralizedRCNN):
         return StockModel
     is_batched = (
@@ -64,6 +69,11 @@ def _interface(network: nn.Module) -> type[PaddedModel]:
         and isinstance(network.roi_heads, BatchedROIHeads)
     )
     return BatchedRCNN if is_batched else StockRCNN
+
+
+def resizes_by_itself(cfg: CfgNode) -> bool:
+    """Whether the model follows MODEL.DIAGNET.SCALE_TEST under Detectron2's own tools."""
+    return model_is(cfg, DiagNet)
 
 
 def keys_to_check(settings: Settings) -> frozenset[str] | None:

@@ -9,6 +9,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import ResNet
 from detectron2.modeling.proposal_generator import RPN
+from detectron2.modeling.roi_heads import Res5ROIHeads
 from torch import Tensor, nn
 
 from apn_d2 import APN
@@ -17,11 +18,13 @@ from timm_d2 import TimmBackbone
 
 from ..config.settings import PROPOSALS_AFTER_NMS, PROPOSALS_BEFORE_NMS
 from ..ops.batch import Batch, holds_image
+from ..utils.errors import UserError
 
 # A batch's entries that begin so are the pretrained part's maps (N, H, W, C), given in its place.
 MAPS_PREFIX = "maps/"
 # Narrower matrices are not among the hidden weights.
 _MIN_HIDDEN_WIDTH = 32
+_KNOWN_PACKAGES = ("apn_d2", "d2kit", "detectron2", "diagnet_d2", "timm", "timm_d2", "torch")
 
 
 class ClassLayer(NamedTuple):
@@ -61,10 +64,23 @@ class PaddedModel(nn.Module, ABC):
     @abstractmethod
     def detect(self, batch: Batch) -> dict[str, Tensor]:
         """ "boxes" (N, D, 4), "scores" (N, D) with -1 in empty slots, "classes" (N, D) and, from a
-        mask model, "masks" (N, D, M, M): probabilities over each box.
+        mask model, "masks" (N, D, M, M): probabilities over each box. A keypoint model adds
+        "keypoints" (N, D, K, 3): x, y and score.
         """
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
+    def masks(self, batch: Batch, boxes: Tensor, classes: Tensor) -> Tensor:
+        """Probabilities (D, M, M) over given ``boxes`` (D, 4), for a batch of one image."""
+        raise UserError("TEST.AUG does not support this model's masks. Turn it off.")
+
+    def nms_threshold(self) -> float:
+        """The overlap above which two of its detections are one."""
+        own = (vars(module).get("test_nms_thresh") for module in self.network.modules())
+        return next(filter(None, own), self.cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST)
+
+    def forward(self, batch: Batch | list[dict[str, Any]]) -> Any:
+        """Also takes what a Detectron2 mapper gives, and then answers as the network does."""
+        if isinstance(batch, list):
+            return self.network(batch)
         work = self.losses if self.training else self.detect
         maps = {
             name.removeprefix(MAPS_PREFIX): value.permute(0, 3, 1, 2)
@@ -110,9 +126,29 @@ class PaddedModel(nn.Module, ABC):
     def class_layers(self) -> list[ClassLayer]:
         return []
 
-    def mask_head(self) -> str:
-        """The beginning of the keys of the layers that only masks need."""
-        return "roi_heads.mask_head."
+    def optional_parts(self) -> dict[str, str]:
+        """By name, the beginning of the keys of each part that only one task needs."""
+        return {
+            "mask head": "roi_heads.mask_head.",
+            "keypoint head": "roi_heads.keypoint_head.",
+            "semantic head": "sem_seg_head.",
+        }
+
+    def users_parts(self) -> tuple[str, ...]:
+        """The beginning of the keys of each part whose class the user wrote."""
+        names = [
+            name
+            for name, module in self.network.named_modules()
+            if type(module).__module__.partition(".")[0] not in _KNOWN_PACKAGES
+        ]
+        if "" in names:  # the whole model
+            names += [name for name, _ in self.network.named_children() if name != "backbone"]
+        return tuple(f"{name}." for name in names if name)
+
+    def pretrained_head(self) -> dict[str, nn.Module]:
+        """By name, the stages of the pretrained network that lie in the ROI heads, as in C4."""
+        heads = getattr(self.network, "roi_heads", None)
+        return {"res5": heads.res5} if isinstance(heads, Res5ROIHeads) else {}
 
     def pretrained_part(self) -> nn.Module | None:
         """The network under the neck."""

@@ -3,8 +3,12 @@
 from typing import Any
 
 from detectron2.config import CfgNode
-from detectron2.modeling.roi_heads import FastRCNNOutputLayers, MaskRCNNConvUpsampleHead
-from detectron2.structures import Boxes, Instances
+from detectron2.modeling.roi_heads import (
+    FastRCNNOutputLayers,
+    KRCNNConvDeconvUpsampleHead,
+    MaskRCNNConvUpsampleHead,
+)
+from detectron2.structures import Boxes, Instances, Keypoints
 from torch import Tensor, nn
 
 from diagnet_d2.padded import pad
@@ -24,6 +28,8 @@ class StockModel(PaddedModel):
             instances.gt_boxes = Boxes(own["gt_boxes"])
             if "gt_masks" in own:
                 instances.gt_masks = BoxMasks(own["gt_masks"], own["gt_boxes"])
+            if "gt_keypoints" in own:
+                instances.gt_keypoints = Keypoints(own["gt_keypoints"])
             record["instances"] = instances
         return self.network(inputs)
 
@@ -36,6 +42,8 @@ class StockModel(PaddedModel):
         }
         if results[0].has("pred_masks"):
             found["masks"] = pad([r.pred_masks[:, 0].float() for r in results])
+        if results[0].has("pred_keypoints"):
+            found["keypoints"] = pad([r.pred_keypoints.float() for r in results])
         return found
 
     def inputs(self, batch: Batch) -> list[dict[str, Any]]:
@@ -64,8 +72,21 @@ def _to_float32(_: nn.Module, __: Any, outputs: list[list[Tensor]]) -> list[list
 
 
 class StockRCNN(StockModel):
+    def __init__(self, network: nn.Module, cfg: CfgNode) -> None:
+        super().__init__(network, cfg)
+        for module in network.modules():
+            if isinstance(module, KRCNNConvDeconvUpsampleHead):  # Its peaks need float32.
+                module.score_lowres.register_forward_hook(lambda _, __, maps: maps.float())
+
     def inference(self, inputs: list[dict[str, Any]]) -> list[Instances]:
         return self.network.inference(inputs, do_postprocess=False)
+
+    def masks(self, batch: Batch, boxes: Tensor, classes: Tensor) -> Tensor:
+        size = tuple(batch["image_sizes"][0].tolist())
+        given = Instances(size, pred_boxes=Boxes(boxes), pred_classes=classes)
+        features = self.network.backbone(self.network.preprocess_image(self.inputs(batch)).tensor)
+        (found,) = self.network.roi_heads.forward_with_given_boxes(features, [given])
+        return found.pred_masks[:, 0].float()
 
     def class_layers(self) -> list[ClassLayer]:
         settings, layers = self.cfg.MODEL, []
@@ -73,8 +94,18 @@ class StockRCNN(StockModel):
             if isinstance(module, FastRCNNOutputLayers):
                 layers.append(ClassLayer(module.cls_score, after=1))
                 if not settings.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG:
-                    layers.append(ClassLayer(module.bbox_pred, width=4))
+                    layers.append(
+                        ClassLayer(module.bbox_pred, width=len(module.box2box_transform.weights))
+                    )
             is_mask_head = isinstance(module, MaskRCNNConvUpsampleHead)
             if is_mask_head and not settings.ROI_MASK_HEAD.CLS_AGNOSTIC_MASK:
                 layers.append(ClassLayer(module.predictor))
         return layers
+
+
+class StockPanoptic(StockRCNN):
+    """Its detections are its things. Its stuff is scored on Detectron2's path."""
+
+    def inference(self, inputs: list[dict[str, Any]]) -> list[Instances]:
+        things, _ = self.network.inference(inputs, do_postprocess=False)
+        return things

@@ -36,6 +36,7 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
     page = environment.get_template("report.html.jinja").render(
         runs=runs,
         columns=[(run, task) for run in runs for task in run.results],
+        metrics=_figures(runs),
         classes=list(dict.fromkeys(c for run in runs for c in run.analysis.get("classes", []))),
         charts=_charts(runs),
         differences=_differences(runs),
@@ -49,6 +50,12 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
     write_text(output, page)
 
 
+def _figures(runs: list[StoredRun]) -> list[str]:
+    """The names of the scores, without those of single classes."""
+    names = (name for run in runs for scores in run.results.values() for name in scores)
+    return [name for name in dict.fromkeys(names) if "-" not in name]
+
+
 def _charts(runs: list[StoredRun]) -> dict[str, bytes]:
     def curves(names: Sequence[str]) -> dict[str, tuple[Any, Any]]:
         return {
@@ -60,7 +67,7 @@ def _charts(runs: list[StoredRun]) -> dict[str, bytes]:
 
     terms = [name for name in runs[0].history if name.startswith("loss_")] if len(runs) == 1 else []
     losses = curves(["total_loss", *terms])
-    scores = curves(["bbox/AP", "bbox/AP50", "segm/AP", "segm/AP50"])
+    scores = curves(["bbox/AP", "bbox/AP50", "segm/AP", "segm/AP50", "keypoints/AP"])
     charts = {"Loss": (losses, "loss"), "AP during training": (scores, "AP")}
     return {
         title: plots.lines(series, "step", y) for title, (series, y) in charts.items() if series

@@ -29,8 +29,9 @@ def read_run(path: Path) -> StoredRun:
         for name, value in record.items():
             history.setdefault(name, {})[step] = value
     results = read_json(folder.results) if folder.results.is_file() else {}
-    if results and "bbox" not in results:
-        results = next(iter(results.values()))
+    first: dict[str, Any] = next(iter(results.values()), {})
+    if any(isinstance(scores, dict) for scores in first.values()):  # They are by split.
+        results = first
     changes = folder.plan().get("changes", [])
     analysis = folder.analysis() if results else {}
     return StoredRun(path.resolve().name, config, changes, history, results, analysis)

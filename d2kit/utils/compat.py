@@ -1,8 +1,15 @@
 """All that depends on the version of Detectron2 or PyTorch."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+import numpy as np
 import torch
 import torch.distributed as dist
 from detectron2.utils import comm
+from detectron2.utils.events import EventStorage
 from detectron2.utils.file_io import PathManager
 
 # Config keys of the main branch that 0.6 lacks, with the values at which 0.6 does the same.
@@ -23,6 +30,39 @@ def local_path(address: str) -> str:
     if hasattr(PathManager, "set_logging"):
         PathManager.set_logging(False)  # iopath 0.1.9's telemetry fails with a traceback.
     return PathManager.get_local_path(address)
+
+
+@contextmanager
+def old_numpy_names() -> Iterator[None]:
+    """Detectron2 0.6, lvis and cityscapesscripts use names that NumPy has dropped."""
+    old: dict[str, Any] = {"int": int, "float": float, "bool": bool, "str": str}
+    old |= {"in1d": lambda values, *rest, **options: np.isin(values, *rest, **options).ravel()}
+    missing = {name: value for name, value in old.items() if name not in vars(np)}
+    vars(np).update(missing)
+    try:
+        yield
+    finally:
+        for name in missing:
+            delattr(np, name)
+
+
+@contextmanager
+def cityscapes_without_dumps() -> Iterator[None]:
+    """Its scoring writes matches.json to the current folder, and under NumPy 2 fails at that."""
+    scoring: Any = import_module("cityscapesscripts.evaluation.evalInstanceLevelSemanticLabeling")
+    dump, scoring.writeDict2JSON = scoring.writeDict2JSON, lambda *_: None
+    try:
+        yield
+    finally:
+        scoring.writeDict2JSON = dump
+
+
+def take_pictures(storage: EventStorage) -> tuple[list[tuple], list[dict[str, Any]]]:
+    """The images and histograms that were put into storage. They have no public name."""
+    taken = storage._vis_data, storage._histograms
+    storage.clear_images()
+    storage.clear_histograms()
+    return taken
 
 
 def configure_compiler() -> None:

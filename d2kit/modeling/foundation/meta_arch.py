@@ -95,6 +95,8 @@ class FoundationDetector(DiagNet):
             "test_score_thresh": head.SCORE_THRESH_TEST,
             "test_nms_thresh": head.NMS_THRESH_TEST,
             "max_detections_per_image": cfg.TEST.DETECTIONS_PER_IMAGE,
+            "test_scale": cfg.MODEL.DIAGNET.SCALE_TEST,
+            "test_square": cfg.MODEL.DIAGNET.SQUARE_TEST,
         }
 
     def losses(

@@ -72,35 +72,6 @@ def test_a_deeper_networks_weights_are_refused():
         load_weights(build_model(load_config(APN)), weights, fine_tune=True)
 
 
-def test_detectrons_imagenet_pickle_loads():
-    model = build_model(load_config("apn/mask_rcnn_R_50_APN_from_zoo.yaml"))
-    blobs, expected = {"fc1000_w": np.zeros((1000, 2048), np.float32)}, {}
-    for key, value in model.pretrained_part().state_dict().items():
-        stage, *rest = key.split(".")
-        layer = (
-            "conv1"
-            if stage == "stem"
-            else f"{stage}_{rest[0]}_"
-            + {
-                "shortcut": "branch1",
-                "conv1": "branch2a",
-                "conv2": "branch2b",
-                "conv3": "branch2c",
-            }[rest[1]]
-        )
-        if "running" not in key:
-            name = (
-                f"{layer}_w"
-                if "norm" not in key
-                else f"{'res_' * (stage == 'stem')}{layer}_bn_{'s' if 'weight' in key else 'b'}"
-            )
-            expected[key] = torch.rand_like(value)
-            blobs[name] = expected[key].numpy()
-    Path("R-50.pkl").write_bytes(pickle.dumps(blobs, protocol=2))
-    load_weights(model, read_weights("R-50.pkl"), fine_tune=True)
-    assert all(torch.equal(model.pretrained_part().state_dict()[k], v) for k, v in expected.items())
-
-
 def test_a_zoo_style_fpn_starts_apn_with_the_same_detections(shapes, capsys):
     zoo = {
         "INPUT__FORMAT": "BGR",

@@ -69,7 +69,10 @@ def test_it_builds_steps_and_reloads(name, shapes, tmp_path):
         ("_BASE_: own.yaml", "its own _BASE_"),
         ("_BASE_: quick/diagnet_R18.yaml", "Did you mean quick/diagnet_R_18.yaml?"),
         ("SEED: !!python/object/apply:os.mkdir [ran]", "SEED would run Python"),
-        ("_BASE_: COCO-Detection/retinanet_R_50_FPN_1x.yaml", "Write its values out"),
+        ("SEED: !!python/object/apply:eval [\"__import__('os').mkdir('ran')\"]", "values out"),
+        ("SEED: !!python/object/apply:eval ['9 ** 9 ** 9 ** 9']", "SEED would run Python"),
+        ("SEED: !!python/object/apply:eval ['[0] * 9999999999']", "SEED would run Python"),
+        ("MODEL: {MY_HEAD: {WIDTH: 1}}", "Keys of your own need d2kit.register_config"),
     ],
 )
 def test_a_faulty_file_is_explained(text, message):

@@ -85,7 +85,7 @@ def test_a_value_in_a_users_file_is_kept_or_refused():
         (DIAGNET, "MODEL.APN.FUSION", "add", "does not read it"),
         (DIAGNET, "SOLVER.STEPS", [5], "WarmupCosineLR"),
         (DIAGNET, "SOLVER.CLIP_GRADIENTS.CLIP_VALUE", 3, "ENABLED is false"),
-        (DIAGNET, "VIS_PERIOD", 5, "does not support"),
+        (DIAGNET, "GLOBAL.HACK", 5, "does not support"),
     ],
 )
 def test_a_key_without_effect_is_refused(config, key, value, hint, shapes):
