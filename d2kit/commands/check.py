@@ -2,6 +2,7 @@
 
 import argparse
 
+from ..data.levels import Levels
 from ..data.survey import survey
 from ..report.dataset_check import Findings
 from ..report.sample_sheet import choose_sheet, draw_sheet
@@ -15,6 +16,7 @@ def run(args: argparse.Namespace) -> int:
         raise UserError("Give the dataset to check, as in `d2kit check DATA`.")
     path = choose_sheet(args.sheet, paths[0].expanduser())
     findings = Findings(survey(paths))
-    sheet = path if draw_sheet(findings.splits, path) else None
+    levels = Levels(findings.scale.pixel_range if findings.scale else None, fallback=True)
+    sheet = path if draw_sheet(findings.splits, path, levels) else None
     print(findings.as_json(sheet) if args.json else findings.as_text(sheet))
     return 2 if findings.errors else 0

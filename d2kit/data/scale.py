@@ -11,14 +11,16 @@ from ..utils.sizes import SIZE_MULTIPLE, padded_size
 from .statistics import SplitStatistics
 
 # Models miss most objects under the first number of pixels, and many under the second.
-SMALLEST, _SMALL = 16, 24
+SMALLEST, _SMALL = 16, 32
+# Objects are lost in a shrunk image if their median is under this many pixels.
+_LOST = 24
 # They find an object worse if it is over this share of their side.
 _LARGEST = 0.7
 # The median object is then shown at about this size: for a convolutional trunk, and for a ViT.
 _FOR_FINE_STRIDES, _FOR_PATCHES = 40, 72
 _MOST_ENLARGED = 4
 # A larger span is slower, so it must bring this share of all objects more into range.
-_SPANS, _WORTHWHILE = np.array([1.0, 1.5, 2.0]), 0.08
+_SPANS, _WORTHWHILE = np.array([1.0, 1.5, 2.0]), 0.15
 # Shares of the image's longer side, by which the default model is chosen.
 LARGE, _MEDIUM, _TINY = 0.19, 0.15, 0.07
 # A CPU takes minutes to run a ViT on more images than this.
@@ -82,7 +84,7 @@ def choose_scale(data: SplitStatistics, side: int, wanted: float = _FOR_FINE_STR
 
 def _are_lost(data: SplitStatistics, side: int) -> bool:
     lower, median = np.quantile(data.object_sizes * side, [0.25, 0.5])
-    return bool(median < _SMALL or lower < 0.75 * SMALLEST)
+    return bool(median < _LOST or lower < 0.75 * SMALLEST)
 
 
 def choose_tile(data: SplitStatistics, scale: Scale, side: int, most_sides: int) -> int:

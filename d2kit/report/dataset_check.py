@@ -1,6 +1,7 @@
 """What a dataset holds, what became of each of its files, and everything that is wrong with it."""
 
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,18 @@ from ..data.account import KINDS
 from ..data.records import Kind, Problem, Split
 from ..data.survey import Source, Survey
 from ..utils.files import to_json, valid_text
+from .scale_summary import ScaleSummary
 
 
 @dataclass
 class Findings:
     survey: Survey
+
+    @cached_property
+    def scale(self) -> ScaleSummary | None:
+        """None if the data cannot be trained on."""
+        train = self.splits.get("train")
+        return ScaleSummary.of(train) if train and train.counts.any() and not self.errors else None
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -45,6 +53,7 @@ class Findings:
                 "format": ", ".join(dict.fromkeys(source.folder.format for source in sources)),
                 "classes": self.classes,
                 "splits": splits,
+                "scale": self.scale and asdict(self.scale),
                 "files": {"used": self._used(), "unused": unused},
                 "problems": [asdict(problem) for problem in self.survey.problems],
                 "sheet": str(sheet) if sheet else None,
@@ -63,8 +72,8 @@ class Findings:
         lines += [f"{problem.severity}: {problem}" for problem in [*warnings, *self.errors]]
         total = f"{len(self.errors)} errors, {len(warnings)} warnings."
         lines.append(f"{total} Samples: {sheet}" if sheet else total)
-        sections = [heading, tabulate(rows, "keys"), by_class, self._files(), "\n".join(lines)]
-        return valid_text("\n\n".join(sections))
+        sections = [heading, tabulate(rows, "keys"), by_class, self.scale, self._files()]
+        return valid_text("\n\n".join(map(str, filter(None, [*sections, "\n".join(lines)]))))
 
     def _used(self) -> dict[str, int]:
         return {kind: sum(s.account.used[kind] for s in self.survey.sources) for kind in KINDS}

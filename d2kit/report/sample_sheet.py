@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..data.levels import Levels
 from ..data.records import Split
 from ..utils.errors import UserError
 from ..utils.files import atomic_write, check_replaceable, has_mark
@@ -32,14 +33,14 @@ def choose_sheet(given: Path | None, data: Path) -> Path:
     return next(p for p in paths if not os.path.lexists(p) or has_mark(p, _MARK.encode()))
 
 
-def draw_sheet(splits: dict[str, Split], path: Path) -> bool:
+def draw_sheet(splits: dict[str, Split], path: Path, levels: Levels) -> bool:
     """Return whether there was anything to draw."""
     rng, pictures, titles = np.random.default_rng(0), [], []
     labelled = {name: split for name, split in splits.items() if split.labelled}
     for name, split in labelled.items():
         for index in sorted(rng.permutation(len(split))[: _SAMPLES // len(labelled)].tolist()):
             try:
-                pictures.append(drawing.draw_truth(split, index, _SAMPLE_SIDE))
+                pictures.append(drawing.draw_truth(split, index, _SAMPLE_SIDE, levels))
             except UserError:
                 continue  # The check lists it among the problems.
             titles.append(f"{name}: {Path(split.files[index]).name}")

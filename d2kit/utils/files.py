@@ -11,6 +11,7 @@ from typing import IO, Any
 
 import filelock
 import msgspec
+import webencodings
 import yaml
 
 from .errors import UserError
@@ -34,8 +35,9 @@ def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
 
 
 def read_text(path: Path) -> str:
+    """UTF-8, or UTF-16 with its byte-order mark."""
     try:
-        return read_bytes(path).decode("utf-8-sig")
+        return webencodings.decode(read_bytes(path), "utf-8", "strict")[0]
     except UnicodeDecodeError:
         raise UserError(f"{path}: is not UTF-8 text; save it as UTF-8") from None
 

@@ -11,6 +11,9 @@ from helpers import BOX, write_dataset
 from PIL import Image
 
 from d2kit.cli import main
+from d2kit.data.folders import Folder
+from d2kit.engine.job import prepare
+from d2kit.engine.request import make_request
 
 
 @pytest.mark.parametrize(("name", "kind"), [("sheet.jpg", "JPEG"), ("sheet.png", "PNG")])
@@ -55,3 +58,22 @@ def test_pytorch_is_not_imported(command):
     script = "import sys; sys.modules['torch'] = None; from d2kit.cli import main; sys.exit(main())"
     done = subprocess.run([sys.executable, "-c", script, *command], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_it_shows_the_scale_and_the_tiles_that_training_takes(capsys):
+    objects = [("cat", [x, 10, x + 20, 30]) for x in (100, 2000)]
+    data = write_dataset("strips", "coco", {"a.jpg": objects}, size=(64, 3200))
+    assert main(["check", str(data), "--json"]) == 0
+    shown = json.loads(capsys.readouterr().out)["scale"]
+    cfg = prepare(make_request(None, data, ["MODEL.WEIGHTS", ""])).cfg
+    assert (shown["object_pixels"]["median"], shown["seen_pixels"], shown["tiles"]) == (20, 40, 7)
+    planned = cfg.INPUT.PIXEL_SCALE, cfg.TEST.TILE, cfg.TEST.TILE_OVERLAP
+    assert (shown["scale"], shown["tile"], shown["overlap"]) == planned
+
+
+def test_a_spreadsheets_unicode_text_is_read():
+    data = write_dataset("data", "voc", splits=["train"]) / "train"
+    (data / "a.xml").unlink()
+    text = "filename\txmin\tymin\txmax\tymax\tclass\r\na.jpg\t8\t8\t40\t32\tcafé\r\n"
+    (data / "labels.csv").write_bytes(text.encode("utf-16"))
+    assert Folder(data).read()["train"].classes == ["café"]

@@ -34,7 +34,7 @@ def statistics(sides, pixels):
     ("sides", "pixels", "expected"),
     [
         (640, [100] * 4, (1, 0)),
-        (640, [36] * 2 + [100] * 8, (1.5, 0)),
+        (640, [48] * 2 + [100] * 8, (1.5, 0)),
         (640, [36] + [100] * 29, (1, 0)),  # too few to be worth it
         (640, [36] * 2 + [100] * 5 + [400] * 3, (1, 0)),  # more would be lost than gained
         (3840, [100] * 4, (1, 0.4)),
