@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from . import __version__
+from .report.style import COLOURS, LABELS, SHAPES
 from .utils.errors import UserError
 from .utils.logs import logging_to
 from .utils.process import tune_process
 
-_NEEDS_DETECTRON2 = ("train", "predict", "export", "reproduce", "demo")
+_NEEDS_DETECTRON2 = ("train", "predict", "audit", "export", "reproduce", "demo")
+_FORMATS = ("coco", "yolo", "voc")
 _DATASETS = "a dataset's folder, label file or data.yaml; several are merged"
 _NO_DETECTRON2 = (
     "Detectron2 is not installed, and PyPI does not have it. Get it with\n"
@@ -101,7 +103,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("convert", "Write datasets of any format as one, in COCO, YOLO or VOC.")
     add("data", nargs="+", type=Path, help=_DATASETS)
-    add("--as", dest="format", choices=("coco", "yolo", "voc"), required=True)
+    add("--as", dest="format", choices=_FORMATS, required=True)
     add("--output", type=Path, required=True, help="a new or empty folder")
     add("--polygons", action="store_true", help="with --as coco: write RLE masks as polygons")
 
@@ -127,7 +129,14 @@ def _parser() -> argparse.ArgumentParser:
         type=float,
         help="the lowest score to keep (default: all; draws the run's best)",
     )
-    add("--no-pictures", action="store_true", help="write predictions.json only")
+    add("--as", dest="format", choices=_FORMATS, help="write a dataset of pre-labels instead")
+    add("--csv", action="store_true", help="also write detections.csv and counts.csv")
+    add("--label-images", action="store_true", help="also write PNGs of instance numbers")
+    add("--track", action="store_true", help="follow objects through videos, and count tracks")
+    add("--no-pictures", action="store_true", help="draw nothing")
+    add("--shapes", choices=SHAPES, default="auto", help="how objects are drawn")
+    add("--colours", choices=COLOURS, default="auto", help="what has a colour of its own")
+    add("--labels", choices=LABELS, default="auto", help="what is written beside an object")
     add("--explain", action="store_true", help="also draw DiagNet's maps and APN's stage weights")
     add("--device", default="auto", help="auto, cpu or cuda")
     add("--fp32", action="store_true", help="never use bfloat16")
@@ -139,6 +148,13 @@ def _parser() -> argparse.ArgumentParser:
         metavar=("KEY", "VALUE"),
         help="override the run's config; may repeat",
     )
+
+    add = command("audit", "Rank a dataset's likely label errors.")
+    add("run_dir", type=Path, help="a run that was trained on the data")
+    add("data", nargs="+", type=Path, help=_DATASETS)
+    add("--output", type=Path, help="the page of crops (default: audit.html in the run)")
+    add("--json", action="store_true", help="print all findings, as JSON alone")
+    add("--device", default="auto", help="auto, cpu or cuda")
 
     add = command("export", "Write a trained model as ONNX, and check it against PyTorch.")
     add("run_dir", type=Path, help="a run folder, or one of its checkpoints")

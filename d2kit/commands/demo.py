@@ -9,7 +9,7 @@ from ..checkpoint.run_folder import RunFolder
 from ..data.folders import Folder
 from ..data.synthetic import write_shapes
 from ..engine.launching import train
-from ..engine.predicting import predict
+from ..engine.predicting import Outputs, predict
 from ..inference.predictor import Predictor
 
 # The generated shapes need far less than these configs' own sizes and schedules.
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
         opts = [*itertools.chain(*options.items()), "OUTPUT_DIR", str(folder.path)]
         results, pictures = train(config, dataset, opts), folder.path / "predictions"
         predictor = Predictor(folder.path)
-        predict(predictor, images, pictures, True, explained=True, held_out=folder.held_out())
+        predict(predictor, images, pictures, Outputs(explained=True), folder.held_out())
         scores = ", ".join(f"{task} AP {metrics['AP']:.1f}" for task, metrics in results.items())
         lines.append(f"{folder.path.name}: {scores}. See {folder.report} and {pictures}")
     print("\n".join(lines))

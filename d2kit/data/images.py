@@ -211,7 +211,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def list_files(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[Path]:
+def list_files(folder: Path, suffixes: frozenset[str] | None = IMAGE_SUFFIXES) -> list[Path]:
     """Files under ``folder``, sorted, without hidden ones. Links are followed once."""
     found, seen = [], set()
     for parent, folders, names in os.walk(folder, followlinks=True):
@@ -223,6 +223,7 @@ def list_files(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[
         found += [
             Path(parent, name)
             for name in sorted(names)
-            if os.path.splitext(name)[1].lower() in suffixes and not name.startswith(".")
+            if not name.startswith(".")
+            and (suffixes is None or os.path.splitext(name)[1].lower() in suffixes)
         ]
     return found

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import batched
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,9 @@ from ..modeling.building import keys_to_check
 from ..utils.errors import UserError
 from ..utils.process import ignore_dependency_warnings
 from .detector import Detector
+from .inputs import expand, with_pages
 from .lazy_masks import MaskedInstances
+from .streaming import Stream
 
 ImageLike = str | Path | np.ndarray | Tensor | Image.Image
 # The beginnings of the keys that prediction reads, and of those among them that it does not.
@@ -81,8 +83,7 @@ class Predictor:
             fp32: compute in float32 even if the run was scored in bfloat16.
             opts: ``KEY, VALUE`` pairs that override the run's config.
         """
-        if threshold is not None and not 0 <= threshold <= 1:
-            raise UserError(f"The threshold must be between 0 and 1, not {threshold}")
+        _check_threshold(threshold)
         if not Path(run_dir).expanduser().exists():
             raise UserError(f"{run_dir}: no such run folder or checkpoint")
         with warnings.catch_warnings():
@@ -95,10 +96,13 @@ class Predictor:
         best = RunFolder.around(weights.source).analysis().get("threshold", {})
         self.best_threshold: float = best.get("score", 0.5)
 
-    def __call__(self, images: ImageLike | Iterable[ImageLike]) -> Any:
+    def __call__(
+        self, images: ImageLike | Iterable[ImageLike], threshold: float | None = None
+    ) -> Any:
         """
         Args:
             images: a path, a Pillow image or a BGR array (H, W, 3); or several.
+            threshold: for this call, in place of the predictor's.
 
         Returns:
             ``{"instances": Instances}``, or a list of them for several images. The fields are
@@ -107,16 +111,78 @@ class Predictor:
         """
         is_stack = isinstance(images, np.ndarray | Tensor) and images.ndim == 4
         if isinstance(images, ImageLike) and not is_stack:
-            return self([images])[0]
+            return self([images], threshold)[0]
         results = []
         for group in batched(images, self.detector.batch_size):  # type: ignore[arg-type]
-            found = self.detect([_rgb(image, self.detector.levels) for image in group])
+            found = self.detect([_rgb(image, self.detector.levels) for image in group], threshold)
             results += [{"instances": MaskedInstances.of(instances)} for instances in found]
         return results
 
-    def detect(self, images: Sequence[Pixels]) -> list[Instances]:
+    def stream(
+        self,
+        inputs: str | Path | Iterable[str | Path],
+        threshold: float | None = None,
+        track: bool = False,
+    ) -> Iterator[dict[str, Any]]:
+        """The result of each image, page and frame in turn. Unreadable files are logged.
+
+        Args:
+            inputs: images, folders, globs or videos.
+            track: keep only the detections that are in a track, and give them ``track_ids``.
+
+        Yields:
+            "instances", as a call gives them; "file_name"; "frame" and "time" in seconds, which are
+            None for a single image; and "image", as RGB.
+        """
+        names = [str(inputs)] if isinstance(inputs, str | Path) else list(map(str, inputs))
+        sources, empty = expand(names)
+        if empty:
+            raise UserError(f"{empty[0]}: no such image, video or folder with any")
+        track_from = self.shown_from(threshold) if track else None
+        stream = Stream(self.detector, self._given(threshold) or 0, track_from, logger.warning)
+        return (
+            {
+                "instances": MaskedInstances.of(frame.found),
+                "file_name": frame.source.path,
+                "frame": frame.number,
+                "time": frame.time,
+                "image": frame.image,
+            }
+            for frame in stream.of(with_pages(sources, self.detector.levels))
+        )
+
+    def to_supervision(self, output: dict[str, Any], masks: bool = True) -> Any:
+        """A result as ``supervision.Detections``, with class names, and any masks and tracks."""
+        import supervision
+
+        found = output["instances"].to("cpu")
+        labels = found.pred_classes.numpy()
+        return supervision.Detections(
+            xyxy=found.pred_boxes.tensor.numpy(),
+            mask=found.pred_masks.numpy() if masks and found.has("pred_masks") else None,
+            confidence=found.scores.numpy(),
+            class_id=labels,
+            tracker_id=found.track_ids.numpy() if found.has("track_ids") else None,
+            data={"class_name": np.array(self.classes)[labels]},
+        )
+
+    def detect(self, images: Sequence[Pixels], threshold: float | None = None) -> list[Instances]:
         """The :class:`Detector`'s output for one batch of RGB arrays."""
-        return self.detector(self.detector.preprocess(images), self.threshold or 0)
+        return self.detector(self.detector.preprocess(images), self._given(threshold) or 0)
+
+    def shown_from(self, threshold: float | None = None) -> float:
+        """The score from which a detection counts as an object: the one given, or the best."""
+        given = self._given(threshold)
+        return self.best_threshold if given is None else given
+
+    def _given(self, threshold: float | None) -> float | None:
+        _check_threshold(threshold)
+        return self.threshold if threshold is None else threshold
+
+
+def _check_threshold(threshold: float | None) -> None:
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise UserError(f"The threshold must be between 0 and 1, not {threshold}")
 
 
 def _config(weights: Weights, opts: Sequence[Any], device: str, fp32: bool) -> CfgNode:

@@ -3,6 +3,7 @@
 Shapes: R masks, M their side.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -53,17 +54,27 @@ def paste(probs: Tensor, boxes: Tensor, height: Any, width: Any) -> Tensor:
     return torch.cat([resample(p, b, xs, ys) >= 0.5 for p, b in groups])
 
 
-def paste_in_boxes(probs: Tensor, boxes: Tensor, height: int, width: int) -> Tensor:
-    """What :func:`paste` gives. On a CPU, memory that no box covers is never touched."""
-    if probs.is_cuda:
-        return paste(probs, boxes, height, width)
-    masks = torch.from_numpy(np.zeros((len(probs), height, width), bool))
+def within_boxes(
+    probs: Tensor, boxes: Tensor, height: int, width: int
+) -> Iterator[tuple[tuple[slice, slice], np.ndarray]]:
+    """The rows and columns of each box, and that part of the mask that :func:`paste` would give."""
     corners = torch.cat([boxes[:, :2].floor(), boxes[:, 2:].ceil()], 1).int().tolist()
     for i, (x0, y0, x1, y1) in enumerate(corners):
         xs, ys = torch.arange(x0, min(x1, width)), torch.arange(y0, min(y1, height))
         inside = resample(probs[i : i + 1], boxes[i : i + 1], xs[None] + 0.5, ys[None] + 0.5)
-        masks[i, y0:y1, x0:x1] = inside[0] >= 0.5
-    return masks
+        yield (slice(y0, y1), slice(x0, x1)), inside[0].numpy() >= 0.5
+
+
+def paste_in_boxes(probs: Tensor, boxes: Tensor, height: int, width: int) -> Tensor:
+    """What :func:`paste` gives. On a CPU, memory that no box covers is never touched."""
+    if probs.is_cuda:
+        return paste(probs, boxes, height, width)
+    masks = np.zeros((len(probs), height, width), bool)
+    for mask, (window, inside) in zip(
+        masks, within_boxes(probs, boxes, height, width), strict=True
+    ):
+        mask[window] = inside
+    return torch.from_numpy(masks)
 
 
 def encode(probs: Tensor, boxes: Tensor, height: int, width: int) -> list[dict[str, Any]]:

@@ -14,7 +14,7 @@ from PIL import Image
 
 import d2kit
 from d2kit.cli import main
-from d2kit.engine.predicting import predict
+from d2kit.engine.predicting import Outputs, predict
 from d2kit.inference.detector import Detector
 from d2kit.utils.files import locked
 
@@ -32,7 +32,7 @@ def job(predictor, learned_data):
     shutil.copytree(learned_data / "val", "in")
 
     def start(*inputs, output="out", pictures=True, explained=False):
-        return predict(predictor, inputs or ["in"], Path(output), pictures, explained)
+        return predict(predictor, inputs or ["in"], Path(output), Outputs(pictures, explained))
 
     return start
 
@@ -96,6 +96,11 @@ def test_a_folder_of_version_0_1_is_taken_over_file_by_file(job):
     assert job() == 0
     Path("out/predictions.json.info").unlink()
     Path("out/.d2kit-predictions").write_text("")
+    for picture in Path("out").glob("*.jpg"):  # as that version encoded its pictures and videos
+        Image.new("RGB", (128, 96)).save(picture, quality=88)
+    video = cv2.VideoWriter("out/clip.avi.mp4", cv2.VideoWriter.fourcc(*"mp4v"), 10, (128, 96))
+    video.write(cv2.imread("in/val0001.jpg"))
+    video.release()
     shutil.copy("in/val0002.jpg", "out/val0002.jpg")
     with pytest.raises(d2kit.UserError, match="val0002.jpg: would be overwritten"):
         job()
@@ -148,12 +153,12 @@ def test_sigterm_leaves_a_complete_result_and_its_video_alone(job, monkeypatch):
 def test_a_video_that_cannot_be_written_is_a_failure(job, run, capsys):
     write_clip("clip.avi", 40)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (8000, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (3000, limits[1]))
     try:
         status = main(["predict", str(run), "clip.avi", "--output", "out", "--threshold", "1"])
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert status == 1 and "clip.avi.mp4: the video could not be written" in capsys.readouterr().err
+    assert status == 1 and "clip.avi.mp4: cannot be written" in capsys.readouterr().err
     assert contents("out").keys() == {"predictions.json", "predictions.json.info"}
 
 
