@@ -1,0 +1,46 @@
+"""Large images through d2kit's tiles, and through supervision's InferenceSlicer on the same model.
+
+python -m benchmarks.slicer RUN DATA
+"""
+
+import sys
+import time
+
+import cv2
+import supervision
+
+from d2kit import Predictor
+from d2kit.data.folders import Folder
+from d2kit.evaluation.scoring import Result, detection_limit, score
+from d2kit.utils.process import tune_process
+
+
+def main(run: str, data: str) -> None:
+    tune_process()
+    predictor = Predictor(run)
+    split = Folder(data).read(["val"])["val"].with_classes(predictor.classes)
+
+    def detect(image: object) -> supervision.Detections:
+        return predictor.to_supervision(predictor(image), masks=False)  # type: ignore[arg-type]
+
+    images = [cv2.imread(file) for file in split.files]
+    for name, find in (("d2kit", detect), ("slicer", supervision.InferenceSlicer(detect))):
+        start = time.process_time()
+        found = [find(image) for image in images]  # type: ignore[operator]
+        seconds = (time.process_time() - start) / len(images)
+        results: list[Result] = [
+            {"image_id": i, "category_id": int(label), "score": float(confidence), "bbox": box}
+            for i, own in enumerate(found)
+            for box, label, confidence in zip(
+                supervision.xyxy_to_xywh(own.xyxy).tolist(),
+                own.class_id,
+                own.confidence,
+                strict=True,
+            )
+        ]
+        metrics = score(split, results, "bbox", detection_limit(split)).average_precision()
+        print(f"{name}: AP {metrics['AP']:.1f}, {seconds:.2f} s an image")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
