@@ -123,6 +123,8 @@ class APN(FPN):
         """
         stages = self.bottom_up(x)
         levels = self.neck([stages[f] for f in self.in_features], x)
+        if stages[self.in_features[0]].is_contiguous():  # So are FPN's, which heads may rely on.
+            levels = [level.contiguous() for level in levels]
         outputs = dict(zip(self.levels, levels, strict=True))
         if self.top_block is not None:
             levels = levels + self.top_block({**outputs, **stages}[self.top_block.in_feature])

@@ -73,6 +73,7 @@ def add_d2kit_config(cfg: CfgNode) -> None:
     # Filled in from the data.
     cfg.DATASETS.CLASSES = []
     cfg.DATASETS.CATEGORY_IDS = []
+    cfg.DATASETS.KEYPOINT_NAMES = []
     # The median and the largest of the training images' longer sides.
     cfg.DATASETS.IMAGE_SIDES = []
 

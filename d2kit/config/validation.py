@@ -21,7 +21,6 @@ _CHOICES: dict[str, tuple] = {
     "INPUT.FORMAT": ("RGB", "BGR"),
     "INPUT.MIN_SIZE_TRAIN_SAMPLING": ("choice", "range"),
     "INPUT.RANDOM_FLIP": ("horizontal", "vertical", "both", "none"),
-    "MODEL.KEYPOINT_ON": (False,),
     "MODEL.RESNETS.DEPTH": (18, 34, 50, 101, 152),
     "SOLVER.CLIP_GRADIENTS.CLIP_TYPE": ("value", "norm", "full_model"),
     "SOLVER.LR_SCHEDULER_NAME": ("WarmupMultiStepLR", "WarmupCosineLR", "WarmupLinearLR"),

@@ -28,6 +28,7 @@ class Sample:
     boxes: np.ndarray  # (G, 4) XYXY
     classes: np.ndarray  # (G,)
     masks: np.ndarray  # (G, M, M) uint8, all zero where there is none; M is 0 without MASK_ON
+    keypoints: np.ndarray  # (G, K, 3); K is 0 without KEYPOINT_ON
 
 
 class Augmenter:
@@ -37,6 +38,7 @@ class Augmenter:
             split, Levels.from_config(cfg), cfg.DATALOADER.CACHE_GB * 2**30, self.windows
         )
         self.mask_size = MASK_SIZE if cfg.MODEL.MASK_ON else 0
+        self.keypoints = split.keypoints if cfg.MODEL.KEYPOINT_ON else split.keypoints[:, :0]
         self._has_mask = split.masks.present
         mean = np.round(cfg.MODEL.PIXEL_MEAN).clip(0, 255).astype(np.uint8)
         self.fill = mean[::-1] if cfg.INPUT.FORMAT == "BGR" else mean
@@ -62,6 +64,8 @@ class Augmenter:
         )
         for axis in axes:
             _flip(sample, axis)
+            if sample.keypoints.size and self.split.skeleton.mirrored:
+                sample.keypoints = sample.keypoints[:, self.split.skeleton.mirrored]
         if any(self.input.HSV):
             sample.image = _jitter_hsv(sample.image, rng.uniform(-1, 1, 3) * self.input.HSV)
         return sample
@@ -74,7 +78,7 @@ class Augmenter:
         return self._blank.copy()
 
     def _place(self, index: int, view: View, canvas: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Draw a view. Return its window, and the boxes, classes and masks of what it shows."""
+        """Draw a view. Return its window, and the labels of the objects that it shows."""
         split, window = self.split, view.window(canvas.shape[:2])
         if (window[2:] > window[:2]).all():
             view.draw(self.images[index], canvas)
@@ -103,7 +107,10 @@ class Augmenter:
                 boxes[i] = np.tile(boxes[i, :2], 2) + shares * np.tile(extent[i], 2)
                 keep[i] = width > 0
         objects, boxes = objects[keep], boxes[keep]
-        return window[None], boxes, split.labels[objects], self._bitmaps(objects, view, boxes)
+        masks, points = self._bitmaps(objects, view, boxes), self.keypoints[objects]
+        points[..., :2] = view.to_canvas(np.tile(points[..., :2], 2))[..., :2]
+        points[((points[..., :2] < window[:2]) | (points[..., :2] > window[2:])).any(2)] = 0
+        return window[None], boxes, split.labels[objects], masks, points
 
     def _bitmaps(self, objects: np.ndarray, view: View, boxes: np.ndarray) -> np.ndarray:
         side = self.mask_size
@@ -128,6 +135,7 @@ def _flip(sample: Sample, axis: int) -> None:
     ends, length = [1 - axis, 3 - axis], sample.image.shape[axis]
     sample.image = cv2.flip(sample.image, axis)
     sample.masks = np.flip(sample.masks, 1 + axis)
+    sample.keypoints[..., 1 - axis] = length - sample.keypoints[..., 1 - axis]
     sample.placements[:, ends] = length - sample.placements[:, ends]
     for boxes in (sample.boxes, sample.windows, sample.bounds):
         boxes[:, ends] = length - boxes[:, ends[::-1]]

@@ -1,6 +1,8 @@
 """Datasets by name: the standard benchmarks, and whatever is in Detectron2's DatasetCatalog."""
 
+import re
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,10 +12,13 @@ import numpy as np
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
+from ..ops import segmentations
+from ..utils.compat import old_numpy_names
 from ..utils.errors import UserError, nearest
 from ..utils.files import datasets_root
 from .cleaning import clean
 from .formats import coco, voc, wad, wad_index
+from .keypoints import Skeleton
 from .raw import RawSplit
 from .records import Kind, Split, category_ids
 from .survey import survey
@@ -25,6 +30,10 @@ _COCO = {
     "coco_2017_test-dev": ("image_info_test-dev2017", "test2017"),
 }
 _WAD = ("wad_2018_train", "wad_2018_val", "wad_2018_test")
+# The other benchmarks that Detectron2 registers and reads.
+_BUILT_IN = re.compile(
+    r"(?:keypoints_)?(coco|lvis|cityscapes|ade20k)_(201[47]|v0\.5|v1|fine|sem_seg)_"
+)
 
 
 def standard_location(name: str) -> Path | None:
@@ -60,7 +69,8 @@ def load_split(name: str) -> Split:
     check_name(name)
     location = standard_location(name)
     if location is None:
-        return clean(_from_catalog(name))
+        built_in = _BUILT_IN.match(name)
+        return clean(_from_catalog(name), built_in[1] if built_in else "")
     if name in _COCO:
         return clean(coco.read(location, [location.parents[1] / _COCO[name][1]]), "coco")
     family, year, split = name.split("_")
@@ -90,8 +100,25 @@ def register_dataset(name: str, path: str | Path) -> list[str]:
             thing_classes=split.classes,
             thing_dataset_id_to_contiguous_id={key: i for i, key in enumerate(ids)},
             evaluator_type="coco",
+            **keypoint_metadata(split.skeleton),
         )
     return names
+
+
+def keypoint_metadata(skeleton: Skeleton) -> dict[str, Any]:
+    names = list(skeleton.names)
+    pairs = [(names[a], names[b]) for a, b in enumerate(skeleton.mirrored) if a < b]
+    return {"keypoint_names": names, "keypoint_flip_map": pairs} if names else {}
+
+
+def _skeleton_of(metadata: Any) -> Skeleton:
+    skeleton = Skeleton.named(names := list(metadata.get("keypoint_names", [])))
+    if (pairs := metadata.get("keypoint_flip_map")) is None:
+        return skeleton
+    opposite = dict(pairs) | {b: a for a, b in pairs}
+    if not opposite.keys() <= set(names):
+        raise UserError(f"{metadata.name}: keypoint_flip_map must pair names of keypoint_names")
+    return replace(skeleton, mirrored=tuple(names.index(opposite.get(n, n)) for n in names))
 
 
 def to_dicts(split: Split) -> list[dict[str, Any]]:
@@ -109,7 +136,9 @@ def to_dicts(split: Split) -> list[dict[str, Any]]:
                 "difficult": int(split.kinds[j] == Kind.DIFFICULT),
             }
             if mask := split.masks[j]:
-                common["segmentation"] = msgspec.json.decode(mask)
+                common["segmentation"] = _for_detectron2(mask, height, width)
+            if split.skeleton:
+                common["keypoints"] = split.keypoints[j].ravel().tolist()
             ignored = split.kinds[j] == Kind.IGNORE
             labels = range(len(split.classes)) if ignored else [int(split.labels[j])]
             annotations += [{**common, "category_id": label} for label in labels]
@@ -118,11 +147,41 @@ def to_dicts(split: Split) -> list[dict[str, Any]]:
     return records
 
 
+def _for_detectron2(blob: bytes, height: int, width: int) -> Any:
+    """Polygons, or RLE in the compressed form, which is the only one that Detectron2 reads."""
+    mask = segmentations.parse(blob)
+    if not isinstance(mask, segmentations.Rle):
+        return msgspec.json.decode(blob)
+    rle = segmentations.to_rle(mask, height, width)
+    counts = rle["counts"]
+    return {
+        "size": [height, width],
+        "counts": counts if isinstance(counts, str) else counts.decode(),
+    }
+
+
+def registered_dicts(name: str) -> list[dict[str, Any]]:
+    try:
+        with old_numpy_names():
+            return DatasetCatalog.get(name)
+    except ModuleNotFoundError as error:
+        raise UserError(f"{name} is read by a package that is missing: {error.name}") from None
+    except (FileNotFoundError, AssertionError) as error:
+        if not _BUILT_IN.match(name):
+            raise
+        raise UserError(
+            f"{name} is not on disk as Detectron2 expects it ({error}). Set DETECTRON2_DATASETS, "
+            "or give your own data with --data."
+        ) from None
+
+
 def _from_catalog(name: str) -> RawSplit:
-    records, metadata = DatasetCatalog.get(name), MetadataCatalog.get(name)
+    records, metadata = registered_dicts(name), MetadataCatalog.get(name)
     used = [int(a.get("category_id", 0)) for r in records for a in r.get("annotations", [])]
     classes = metadata.get("thing_classes") or [str(i) for i in range(max(used, default=0) + 1)]
     original = {v: k for k, v in metadata.get("thing_dataset_id_to_contiguous_id", {}).items()}
+    if metadata.get("evaluator_type") == "lvis" and not original:
+        original = {i: i + 1 for i in range(len(classes))}
     if used and not 0 <= min(used) <= max(used) < len(classes):
         raise UserError(f"{name}: category_id must be in 0..{len(classes) - 1}, as thing_classes")
     # Roboflow's unused parent category often has a class's name. They are one, under the used id.
@@ -131,7 +190,8 @@ def _from_catalog(name: str) -> RawSplit:
         ids[str(classes[i])] = original.get(i, i)
     raw = RawSplit({str(c): ids[str(c)] for c in classes})
     positions = {own: i for i, own in enumerate(raw.category_ids)}
-    raw.labelled = any("annotations" in record for record in records)
+    raw.labelled = any("annotations" in own or "sem_seg_file_name" in own for own in records)
+    raw.skeleton = _skeleton_of(metadata)
     for i, record in enumerate(records):
         try:
             size = (int(record.get("height", 0)), int(record.get("width", 0)))
@@ -146,7 +206,11 @@ def _from_catalog(name: str) -> RawSplit:
 
 def _add_annotation(raw: RawSplit, record: str, annotation: dict[str, Any]) -> None:
     box = [float(value) for value in annotation["bbox"]]
-    box = BoxMode.convert(box, BoxMode(annotation["bbox_mode"]), BoxMode.XYXY_ABS)
+    mode = BoxMode.XYWHA_ABS if len(box) == 5 else BoxMode(annotation["bbox_mode"])
+    raw.has_rotated_boxes |= mode == BoxMode.XYWHA_ABS and box[4] != 0
+    box = BoxMode.convert(box, mode, BoxMode.XYXY_ABS)
+    if len(points := annotation.get("keypoints", ())):
+        raw.keypoints[len(raw.owners)] = points
     mask = annotation.get("segmentation")
     if isinstance(mask, dict) and isinstance(mask.get("counts"), bytes):
         mask = {**mask, "counts": mask["counts"].decode()}

@@ -9,6 +9,7 @@ from pycocotools import mask as mask_util
 
 from ..ops import segmentations
 from .images import probe_all, unread_pages
+from .keypoints import Skeleton
 from .raw import RawSplit
 from .records import Blobs, Kind, Problem, Split
 
@@ -35,6 +36,8 @@ def clean(raw: RawSplit, benchmark: str = "", with_images: bool = True) -> Split
         _drop_repeats(raw, np.column_stack([owners, boxes, kinds, labels]), keep)
     areas = np.where(areas >= 0, areas, (boxes[:, 2:] - boxes[:, :2]).prod(1))
 
+    skeleton, keypoints = _clean_keypoints(raw)
+
     order = np.flatnonzero(keep)
     order = order[np.argsort(owners[order], kind="stable")]
     split = Split(
@@ -52,6 +55,9 @@ def clean(raw: RawSplit, benchmark: str = "", with_images: bool = True) -> Split
         labelled=raw.labelled,
         benchmark=benchmark,
         problems=raw.problems,
+        has_rotated_boxes=raw.has_rotated_boxes,
+        skeleton=skeleton,
+        keypoints=keypoints[order],
     )
     for image_id, count in Counter(map(str, raw.image_ids)).items():
         if count > 1:
@@ -116,6 +122,34 @@ def _clean_masks(raw: RawSplit, sizes: np.ndarray, boxes: np.ndarray, areas: np.
             if np.isnan(boxes[i, 0]):
                 x, y, width, height = mask_util.toBbox(rle)
                 boxes[i] = x, y, x + width, y + height
+
+
+def _clean_keypoints(raw: RawSplit) -> tuple[Skeleton, np.ndarray]:
+    """The skeleton and the points (O, K, 3). An object with fewer has the first ones."""
+    given = {}
+    for i, values in raw.keypoints.items():
+        try:
+            points = np.array(values, np.float64).reshape(-1, 3)
+        except (TypeError, ValueError):
+            raw.report(i, "the keypoints are not x, y and visibility; skipped, box kept")
+            continue
+        is_labelled = points[:, 2] > 0
+        if not np.isfinite(points[is_labelled]).all():
+            raw.report(i, "a keypoint is not a number; keypoints skipped, box kept")
+        elif raw.skeleton and len(points) > len(raw.skeleton):
+            count = f"{len(points)} keypoints, but {len(raw.skeleton)} are listed"
+            raw.report(i, f"it has {count}; keypoints skipped, box kept")
+        elif is_labelled.any():
+            points[:, 2] = np.ceil(points[:, 2]).clip(max=2)
+            given[i] = np.where(is_labelled[:, None], points, 0)
+    skeleton = raw.skeleton or Skeleton.numbered(max(map(len, given.values()), default=0))
+    keypoints = np.zeros((len(raw.owners), len(skeleton), 3))
+    for i, points in given.items():
+        keypoints[i, : len(points)] = points
+    if short := [i for i, points in given.items() if len(points) < len(skeleton)]:
+        count = f"{len(short):,} objects have fewer than {len(skeleton)} keypoints"
+        raw.report(short[0], f"{count}, as this one has; theirs count as the first ones")
+    return skeleton, keypoints
 
 
 def _clean_boxes(raw: RawSplit, boxes: np.ndarray, sizes: np.ndarray) -> np.ndarray:

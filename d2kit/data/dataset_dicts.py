@@ -1,5 +1,6 @@
 """Detectron2's dataset dicts of a run's splits, for its own mappers and evaluators."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,7 @@ from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog, MetadataCatalog, load_proposals_into_dataset
 
 from ..config.tasks import Task, task_of
-from ..utils.compat import local_path, old_numpy_names
+from ..utils.compat import local_path
 from ..utils.errors import UserError
 from ..utils.pickles import read_arrays
 from . import catalog
@@ -29,9 +30,7 @@ def training_dicts(cfg: CfgNode, split: Split) -> list[Record]:
     if cfg.DATASETS.PATH:
         return _checked(cfg, "train", catalog.to_dicts(split), _proposal_files(cfg, "TRAIN")[0])
     pairs = zip(cfg.DATASETS.TRAIN, _proposal_files(cfg, "TRAIN"), strict=True)
-    records = (record for name, file in pairs for record in _registered(cfg, name, file))
-    # The split's images are in the same order, so each search goes on where the last one ended.
-    return [next(r for r in records if str(r["file_name"]) == file) for file in split.files]
+    return _as_in(split, [own for name, file in pairs for own in _registered(cfg, name, file)])
 
 
 def scored_dicts(cfg: CfgNode, name: str, split: Split) -> list[Record]:
@@ -39,8 +38,20 @@ def scored_dicts(cfg: CfgNode, name: str, split: Split) -> list[Record]:
     file = _proposal_files(cfg, "TEST")[names.index(name)]
     if cfg.DATASETS.PATH:
         return _checked(cfg, name, catalog.to_dicts(split), file)
-    records = zip(_registered(cfg, name, file), split.image_ids, split.sizes.tolist(), strict=True)
-    return [{"image_id": i, "height": h, "width": w} | record for record, i, (h, w) in records]
+    records = _as_in(split, _registered(cfg, name, file))
+    rows = zip(records, split.image_ids, split.sizes.tolist(), strict=True)
+    return [record | {"image_id": i, "height": h, "width": w} for record, i, (h, w) in rows]
+
+
+def _as_in(split: Split, records: list[Record]) -> list[Record]:
+    """The records of a split's images, in its order. A dataset may shuffle whenever it is read."""
+    by_file = defaultdict(list)
+    for record in reversed(records):
+        by_file[str(record["file_name"])].append(record)
+    try:
+        return [by_file[file].pop() for file in split.files]
+    except IndexError:
+        raise UserError("A registered dataset gives other images each time it is read") from None
 
 
 def _registered(cfg: CfgNode, name: str, proposal_file: str) -> list[Record]:
@@ -58,8 +69,7 @@ def _registered(cfg: CfgNode, name: str, proposal_file: str) -> list[Record]:
     if catalog.standard_location(name) and not task_of(cfg).has_stuff:
         records = catalog.to_dicts(catalog.load_split(name))  # with the split's own file names
     else:
-        with old_numpy_names():
-            records = DatasetCatalog.get(name)
+        records = catalog.registered_dicts(name)
     return _checked(cfg, name, records, proposal_file)
 
 

@@ -30,6 +30,8 @@ def collate(samples: Sequence[Sample], height: int, width: int, windows: int) ->
     batch = stack_images([sample.image for sample in samples], height, width)
     batch["sources"] = pad(column("sources"), -1, windows)
     batch |= {name: pad(column(name), 0, windows) for name in ("placements", "bounds", "windows")}
+    if samples[0].keypoints.shape[1]:
+        batch["gt_keypoints"] = pad(column("keypoints")).float()
     masks = column("masks") if samples[0].masks.shape[1] else []
     return batch | pad_ground_truth([b.float() for b in column("boxes")], column("classes"), masks)
 

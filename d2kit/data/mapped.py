@@ -10,8 +10,10 @@ from detectron2.config import CfgNode
 from detectron2.data.common import DatasetFromList
 from detectron2.data.detection_utils import SizeMismatchError
 
+from ..config import with_values
 from ..utils.errors import UserError
-from .dataset_dicts import training_dicts
+from . import catalog
+from .dataset_dicts import in_catalog, training_dicts
 from .loader import StepParts
 from .mappers import Mapper, Record, build_mapper
 from .records import Split
@@ -25,7 +27,10 @@ class MappedBatches(StepParts):
     def __init__(self, cfg: CfgNode, split: Split, plan: BatchPlan) -> None:
         super().__init__(cfg, plan)
         self.records = DatasetFromList(training_dicts(cfg, split), copy=False)
-        self.mapper = build_mapper(cfg, is_train=True)
+        # Detectron2's mapper looks up the keypoints of the config's datasets.
+        with in_catalog([], catalog.keypoint_metadata(split.skeleton)) as alias:
+            named = with_values(cfg, {"DATASETS.TRAIN": [alias]}) if split.skeleton else cfg
+            self.mapper = build_mapper(named, is_train=True)
 
     def __getitem__(self, item: int) -> list[Record]:
         return [self._sample(index, rng) for index, rng in self.draws(item)]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .images import Probe
+from .keypoints import Skeleton, shared_skeleton
 from .records import Kind, Problem, distinct_ids, merged_category_ids
 
 DEFAULT_CLASS = "object"  # where the labels name none
@@ -43,9 +44,12 @@ class RawSplit:
     masks: list[Any] = field(default_factory=list)  # JSON bytes, or empty
     records: list[Any] = field(default_factory=list)  # how the source names each object
     describe: Callable[[Any], str] = str
+    keypoints: dict[int, Any] = field(default_factory=dict)  # of some objects: x, y, mark, x...
+    skeleton: Skeleton = Skeleton()
 
     labelled: bool = True
     masks_trusted: bool = False
+    has_rotated_boxes: bool = False  # in a registered dataset; `boxes` then holds their bounds
     problems: list[Problem] = field(default_factory=list)
     _labels: dict[str, int] = field(default_factory=dict, init=False)
 
@@ -110,6 +114,8 @@ class RawSplit:
                 column = getattr(self, name)
                 is_array = isinstance(column, np.ndarray)
                 columns[name] = column[chosen] if is_array else [column[i] for i in chosen]
+        pairs = ((new, self.keypoints.get(old)) for new, old in enumerate(objects))
+        columns["keypoints"] = {new: points for new, points in pairs if points is not None}
         if self.ids_are_paths:
             columns["image_ids"] = _short_ids(columns["image_ids"])
         others = set(self.sources) - set(columns["sources"])
@@ -142,9 +148,11 @@ def join(raws: Sequence[RawSplit]) -> RawSplit:
     for raw in raws:
         own = replace(raw, records=list(map(raw.describe, raw.records)))
         own.renumber(whole.category_ids)
+        whole.keypoints |= {j + len(whole.owners): points for j, points in raw.keypoints.items()}
         whole.owners += [owner + len(whole.files) for owner in raw.owners]
         for name in (*_OF_IMAGES, *_OF_OBJECTS, "problems"):
             getattr(whole, name).extend(getattr(own, name))
+    whole.skeleton = shared_skeleton(raw.skeleton for raw in raws)
     whole.labelled = any(raw.labelled for raw in raws)
     if raws[0].ids_are_paths:
         whole.image_ids = list(_short_ids(whole.files))

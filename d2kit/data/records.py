@@ -3,7 +3,7 @@
 Records are held as a few arrays, not as a dict for each image, so that loader workers share
 them without copying.
 
-Shapes: I images, O objects.
+Shapes: I images, O objects, K keypoints.
 """
 
 import hashlib
@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from ..utils.errors import UserError
+from .keypoints import Skeleton, shared_skeleton, widened
 
 
 class Kind(IntEnum):
@@ -61,6 +62,13 @@ class Blobs:
     def present(self) -> np.ndarray:
         return np.diff(self.offsets) > 0
 
+    @property
+    def are_rle(self) -> np.ndarray:
+        """Which are JSON objects, as RLE is, and not lists of polygons."""
+        found = self.present
+        found[found] = np.frombuffer(self.data, np.uint8)[self.offsets[:-1][found]] == ord("{")
+        return found
+
 
 @dataclass
 class Split:
@@ -78,8 +86,15 @@ class Split:
     classes: list[str]
     category_ids: dict[str, int | str]  # the source's own id for each class that it lists
     labelled: bool = True
-    benchmark: str = ""  # "coco", "voc2007", "voc2012" or "wad" for a standard name
+    benchmark: str = ""  # for a standard name: "coco", "voc2007", "voc2012", "wad", "lvis"...
     problems: list[Problem] = field(default_factory=list)
+    has_rotated_boxes: bool = False  # in a registered dataset; `boxes` then holds their bounds
+    skeleton: Skeleton = Skeleton()
+    keypoints: np.ndarray = field(default_factory=lambda: np.empty(0))  # (O, K, 3)
+
+    def __post_init__(self) -> None:
+        if not self.skeleton:
+            self.keypoints = np.zeros((len(self.boxes), 0, 3))
 
     def __len__(self) -> int:
         return len(self.files)
@@ -105,13 +120,18 @@ class Split:
     def has_masks(self) -> bool:
         return bool((self.masks.present & self.trainable).any())
 
+    @property
+    def keypoint_counts(self) -> np.ndarray:
+        """(O,) labelled keypoints of each training target."""
+        return (self.keypoints[..., 2] > 0).sum(1) * self.trainable
+
     def digest(self) -> str:
         """Changes with the labels and the images' names and lengths, but not when they move."""
         images = [(os.path.basename(file), os.path.getsize(file)) for file in self.files]
         digest = hashlib.sha256(ascii([images, self.classes]).encode())
         for column in (self.sizes, self.offsets, self.boxes, self.labels, self.kinds):
             digest.update(np.ascontiguousarray(column))
-        digest.update(self.masks.data)
+        digest.update(self.masks.data + self.keypoints.tobytes())
         return digest.hexdigest()[:16]
 
     def untrainable(self) -> str:
@@ -134,6 +154,7 @@ class Split:
             labels=self.labels[objects],
             kinds=self.kinds[objects],
             areas=self.areas[objects],
+            keypoints=self.keypoints[objects],
             masks=Blobs([self.masks[i] for i in objects.tolist()]),
         )
 
@@ -200,8 +221,11 @@ def concatenate(splits: Sequence[Split]) -> Split:
         name: np.concatenate([getattr(s, name) for s in splits])
         for name in ("sizes", "boxes", "labels", "kinds", "areas")
     }
+    skeleton = shared_skeleton(s.skeleton for s in splits)
     return replace(
         splits[0],
+        skeleton=skeleton,
+        keypoints=np.concatenate([widened(s.keypoints, len(skeleton)) for s in splits]),
         files=[f for s in splits for f in s.files],
         image_ids=distinct_ids([s.image_ids for s in splits]),
         offsets=np.concatenate([[0], *(np.diff(s.offsets) for s in splits)]).cumsum(),

@@ -7,6 +7,7 @@ import numpy as np
 
 from .decoding import SUFFIXES
 from .images import extent_of
+from .keypoints import Skeleton
 from .levels import Extent, Levels
 from .records import Split
 
@@ -24,6 +25,7 @@ class SplitStatistics:
     extents: Sequence[Extent] = ()  # of some of the images that do not have 8 bits
     labels: np.ndarray | None = None  # (O,) the class of each object
     has_rle: bool = False
+    skeleton: Skeleton = Skeleton()  # empty if no keypoint is labelled
 
     @classmethod
     def of(cls, split: Split, levels: Levels | None = None) -> "SplitStatistics":
@@ -38,10 +40,8 @@ class SplitStatistics:
             bool(split.benchmark),
             _extents(split.files, levels) if levels else (),
             split.labels[split.trainable],
-            any(
-                split.masks[j].lstrip().startswith(b"{")
-                for j in np.flatnonzero(split.trainable).tolist()
-            ),
+            bool((split.masks.are_rle & split.trainable).any()),
+            split.skeleton if split.keypoint_counts.any() else Skeleton(),
         )
 
     @property

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..config import Settings
+from ..config.tasks import Task, task_of
 from ..data import catalog
+from ..data.keypoints import Skeleton
 from ..data.records import Split, category_ids, concatenate, unify
 from ..data.survey import log_warnings, survey
 from ..utils.errors import UserError
@@ -68,6 +70,14 @@ def load_datasets(
         unified = list(unify(splits).values())
         classes, ids = unified[0].classes, category_ids(unified)
     splits = {name: split.with_classes(classes) for name, split in splits.items()}
+    is_rotated = any(split.has_rotated_boxes for split in splits.values())
+    if is_rotated and task_of(settings.config()) != Task.ROTATED:
+        logger.warning(
+            "The data has rotated boxes, and this model sees their upright bounds. Rotated ones "
+            "need RotatedAnchorGenerator, RRPN and RROIHeads."
+        )
+    if not settings["MODEL.KEYPOINT_ON"]:
+        splits = _without_keypoints(splits)
     train = _trainable([splits[name] for name in train_names], settings) if trains else None
     tests = {name: splits[name] for name in test_names}
     return Datasets(train, tests, classes, ids, held_out, summaries)
@@ -96,11 +106,36 @@ def _announce(name: str, split: Split) -> str:
     return summary
 
 
+def _without_keypoints(splits: dict[str, Split]) -> dict[str, Split]:
+    if any(split.keypoint_counts.any() for split in splits.values()):
+        logger.warning(
+            "The data has keypoints, which this model leaves out. To train them, take an R-CNN "
+            "such as quick/apn_R_18.yaml, with MODEL.KEYPOINT_ON True."
+        )
+    return {name: replace(split, skeleton=Skeleton()) for name, split in splits.items()}
+
+
 def _trainable(splits: list[Split], settings: Settings) -> Split:
     train = concatenate(splits)
+    if task_of(settings.config()) == Task.SEMANTIC:  # It learns from label images alone.
+        return train
     if fault := train.untrainable():
         where = settings["DATASETS.PATH"] or ", ".join(settings["DATASETS.TRAIN"])
         raise UserError(f"{where}: {fault}")
+    if train.keypoint_counts.any():
+        train = _with_enough_keypoints(train, settings)
     if settings["DATALOADER.FILTER_EMPTY_ANNOTATIONS"]:
         return train.subset(np.flatnonzero(train.counts))
     return train
+
+
+def _with_enough_keypoints(train: Split, settings: Settings) -> Split:
+    """Images without objects are left to DATALOADER.FILTER_EMPTY_ANNOTATIONS."""
+    key = "MODEL.ROI_KEYPOINT_HEAD.MIN_KEYPOINTS_PER_IMAGE"
+    enough = np.bincount(train.owners, train.keypoint_counts, len(train)) >= settings[key]
+    if not enough.any():
+        raise UserError(f"{key} is {settings[key]}, and no image has so many. Lower it.")
+    kept = np.flatnonzero(enough | (train.counts == 0))
+    if len(kept) < len(train):
+        logger.info(f"{len(train) - len(kept):,} images are left out, as they have under {key}.")
+    return train.subset(kept)

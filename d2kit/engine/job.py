@@ -92,7 +92,7 @@ def prepare(request: Request) -> Job:
 
 
 def _statistics(data: Datasets, settings: Settings) -> Statistics:
-    is_open = settings.is_auto("INPUT.PIXEL_RANGE")
+    is_open = settings.is_auto("INPUT.PIXEL_RANGE") or settings["DATALOADER.MAPPER"]
     levels = Levels(bands=tuple(settings["INPUT.BANDS"])) if is_open else None
     train = SplitStatistics.of(data.train, levels) if data.train else None
     scored = SplitStatistics.of(data.watched) if data.watched else None

@@ -1,9 +1,15 @@
 """The plan's rules for what the model learns, and for which path feeds it."""
 
+import logging
+
 from ..config import Settings
+from ..config.loading import TEST_SIZES
 from ..config.settings import NEUTRAL_VIEW
 from ..config.tasks import Task, task_of
+from ..data.keypoints import Skeleton
 from ..data.statistics import SplitStatistics, Statistics
+from ..evaluation.keypoints import usual_sigmas
+from ..utils.errors import UserError
 
 # A mapper reads, resizes and augments the images itself, so these keys must ask for nothing.
 _LEFT_TO_A_MAPPER = {
@@ -23,6 +29,8 @@ _LEFT_TO_A_MAPPER = {
     },
 }
 _BY_THE_MAPPER = "the mapper makes the samples"
+
+logger = logging.getLogger(__name__)
 
 
 def with_mapper(asked: Settings) -> Settings:
@@ -50,9 +58,15 @@ def suit_the_mapper(settings: Settings, data: Statistics) -> None:
     if side := settings["INPUT.LETTERBOX"]:
         settings.require("INPUT.WINDOW", [], _BY_THE_MAPPER)
         settings.choose("INPUT.LETTERBOX", 0, "the mapper resizes to the same side")
-        settings.choose("INPUT.MIN_SIZE_TRAIN", [side], "")
-        for key in ("INPUT.MAX_SIZE_TRAIN", "INPUT.MIN_SIZE_TEST", "INPUT.MAX_SIZE_TEST"):
-            settings.choose(key, side, "")
+        sizes = dict.fromkeys(("INPUT.MAX_SIZE_TRAIN", *TEST_SIZES), side)
+        for key, value in (sizes | {"INPUT.MIN_SIZE_TRAIN": [side]}).items():
+            if settings.on_command_line(key):
+                settings.require(key, value, "INPUT.LETTERBOX sets the sizes")
+            settings.choose(key, value, "")
+    if data.train and data.train.extents:
+        logger.warning(
+            "Some images have more than 8 bits. Detectron2's own mapper cuts their values at 255."
+        )
     if data.train and data.train.has_rle and settings["MODEL.MASK_ON"]:
         settings.require("INPUT.MASK_FORMAT", "bitmask", "some masks are RLE")
     if data.train and task_of(settings.config()).has_stuff:
@@ -70,6 +84,25 @@ def choose_tasks(
         settings.choose("MODEL.MASK_ON", True, "the data has masks")
     elif settings["MODEL.MASK_ON"] and not train.has_masks:
         settings.require("MODEL.MASK_ON", False, "the data has no masks")
+    if settings["MODEL.KEYPOINT_ON"]:
+        _suit_the_keypoints(settings, train.skeleton)
+
+
+def _suit_the_keypoints(settings: Settings, skeleton: Skeleton) -> None:
+    if not skeleton:
+        settings.require("MODEL.KEYPOINT_ON", False, "the data has no keypoints")
+        return
+    count, key = len(skeleton), "TEST.KEYPOINT_OKS_SIGMAS"
+    settings.require("DATASETS.KEYPOINT_NAMES", list(skeleton.names), "")
+    settings.choose("MODEL.ROI_KEYPOINT_HEAD.NUM_KEYPOINTS", count, "as in the data")
+    if not settings[key]:
+        reason = "COCO's for a person" if count == 17 else "the mean of COCO's for a person"
+        settings.choose(key, usual_sigmas(count), reason)
+    if len(settings[key]) != count:
+        raise UserError(f"{key} has {len(settings[key])} values, and the data {count} keypoints")
+    if not skeleton.mirrored and count > 1 and settings.is_free("INPUT.RANDOM_FLIP"):
+        reason = "the data does not say which keypoints a mirror exchanges"
+        settings.choose("INPUT.RANDOM_FLIP", "none", reason)
 
 
 def drop_foreign_expectations(settings: Settings) -> None:

@@ -39,7 +39,7 @@ def choose_scale(
     side, keys = training_side(settings, train), ("INPUT.SPAN", "INPUT.PIXEL_SCALE")
     has_own_zoom = "INPUT.TEST_ZOOM" in settings.given and not settings.is_auto("INPUT.TEST_ZOOM")
     scale = Scale()
-    if all(map(settings.is_auto, keys)) and not has_own_zoom:
+    if all(map(settings.is_auto, keys)) and not has_own_zoom and not settings["INPUT.CROP.ENABLED"]:
         scale = rules.choose_scale(train, side, *([view.wanted] if view else []))
     for key, value in zip(keys, scale[:2], strict=True):
         settings.choose_if_auto(key, value, scale.reason if value != NEUTRAL_VIEW[key] else "")

@@ -15,6 +15,7 @@ from ..data.records import Split
 from ..inference.results import to_results
 from ..utils.files import atomic_write
 from . import submission
+from .keypoints import score_keypoints
 from .results_file import with_original_ids
 from .scoring import Result, Scores, announce_limit, score
 
@@ -64,6 +65,8 @@ class RecordsEvaluator(COCOEvaluator):
         for task in ["bbox", "segm"] if self.masks and self.split.has_masks else ["bbox"]:
             self.scores[task] = score(self.split, self.results, task, limit)
             self._results[task] = self.scores[task].average_precision()
+        if self.sigmas is not None and self.split.keypoint_counts.any():
+            self._results["keypoints"] = score_keypoints(self.split, self.results, self.sigmas)
 
     def _write(self, folder: Path) -> None:
         results = with_original_ids(self.split, self.results)

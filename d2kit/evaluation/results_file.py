@@ -27,6 +27,7 @@ class _Entry(msgspec.Struct, gc=False):
     score: float
     bbox: tuple[float, float, float, float] | None = None
     segmentation: msgspec.Raw = msgspec.Raw()
+    keypoints: list[float] | None = None
     # `d2kit predict` knows no dataset's ids, so it names the file and the class too.
     file_name: str | None = None
     category_name: str | None = None
@@ -169,15 +170,17 @@ def _report_coverage(
 
 
 def _shapes(entry: _Entry, size: list[int], where: str) -> Result:
-    """The entry's "bbox", "segmentation" or both."""
+    """The entry's "bbox", "segmentation" and "keypoints", as far as it has them."""
     shapes: Result = {}
     if entry.bbox is not None:
         shapes["bbox"] = list(entry.bbox)
     if len(entry.segmentation):
         height, width = size
         shapes |= _mask(entry.segmentation, height, width, where)
+    if entry.keypoints:
+        shapes["keypoints"] = entry.keypoints
     if not shapes:
-        raise UserError(f"{where}: has neither 'bbox' nor 'segmentation'")
+        raise UserError(f"{where}: has neither 'bbox' nor 'segmentation' nor 'keypoints'")
     return shapes
 
 

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 from pycocotools import mask as mask_util
 
+from ..data.keypoints import to_coco
 from ..data.records import Kind, Split
 from .crowded import MAX_PAIRS, parts
 
@@ -70,12 +71,8 @@ def score(split: Split, results: list[Result], task: str, limit: int) -> Scores:
         task: "bbox" or "segm".
         limit: how many detections of a class count in an image.
     """
-    # Equal scores are ranked by image id, so number the images in the order of their own ids.
-    order = sorted(
-        range(len(split)), key=lambda i: (str(type(split.image_ids[i])), split.image_ids[i])
-    )
-    ids = (np.argsort(order) + 1).tolist()
-    truth, found = _ground_truth(split, ids, task), [_detection(r, ids, task) for r in results]
+    ids = ranked_ids(split)
+    truth, found = ground_truth(split, ids, task), [_detection(r, ids, task) for r in results]
     sizes = dict(zip(ids, split.sizes.tolist(), strict=True))
     objects, detections = (Counter(row["image_id"] for row in rows) for rows in (truth, found))
     crowded = {image for image in ids if objects[image] * detections[image] > MAX_PAIRS}
@@ -89,9 +86,25 @@ def score(split: Split, results: list[Result], task: str, limit: int) -> Scores:
     return scores
 
 
+def ranked_ids(split: Split) -> list[int]:
+    """Equal scores are ranked by image id, so number the images in the order of their own ids."""
+    order = sorted(
+        range(len(split)), key=lambda i: (str(type(split.image_ids[i])), split.image_ids[i])
+    )
+    return (np.argsort(order) + 1).tolist()
+
+
 def _evaluate(
     sizes: _Sizes, truth: _Rows, found: _Rows, classes: list[str], task: str, limit: int
 ) -> Scores:
+    own = tables(sizes, truth, found, classes, task, max_dets=[1, 10, limit])
+    return Scores(own["precision"], own["recall"], classes, limit)
+
+
+def tables(
+    sizes: _Sizes, truth: _Rows, found: _Rows, classes: list[str], task: str, **params: Any
+) -> Any:
+    """COCOeval's "precision" and "recall", under the ``params`` that differ from its own."""
     header = {
         "images": [
             {"id": image, "height": height, "width": width, "file_name": ""}
@@ -104,11 +117,11 @@ def _evaluate(
         for rows in (truth, found)
     )
     evaluation = hotcoco.COCOeval(true_set, found_set, task)
-    evaluation.params.max_dets = [1, 10, limit]
+    for name, value in params.items():
+        setattr(evaluation.params, name, value)
     evaluation.evaluate()
     evaluation.accumulate()
-    tables: Any = evaluation.eval
-    return Scores(tables["precision"], tables["recall"], classes, limit)
+    return evaluation.eval
 
 
 def _best(found: _Rows, limit: int) -> _Rows:
@@ -163,7 +176,7 @@ def _detection(result: Result, ids: list[int], task: str) -> dict[str, Any]:
     return {**row, "segmentation": rle, "area": float(mask_util.area(rle))}
 
 
-def _ground_truth(split: Split, ids: list[int], task: str) -> list[dict[str, Any]]:
+def ground_truth(split: Split, ids: list[int], task: str) -> list[dict[str, Any]]:
     rows = []
     columns = (split.owners, split.boxes, split.labels, split.kinds, split.areas)
     for j, (owner, (x0, y0, x1, y1), label, kind, area) in enumerate(
@@ -181,6 +194,8 @@ def _ground_truth(split: Split, ids: list[int], task: str) -> list[dict[str, Any
         elif task == "segm":
             # A mask found in the box of an object that has none counts neither for nor against.
             row |= {"segmentation": [[x0, y0, x1, y0, x1, y1, x0, y1]], "iscrowd": 1}
+        elif task == "keypoints":
+            row |= to_coco(split.keypoints[j])
         labels = range(len(split.classes)) if kind == Kind.IGNORE else [label]
         rows += [{**row, "category_id": index + 1} for index in labels]
     return rows

@@ -16,6 +16,7 @@ from detectron2.utils import comm
 
 from ..config.tasks import Task, task_of
 from ..data.dataset_dicts import in_catalog, metadata_of, scored_dicts
+from ..data.keypoints import Skeleton
 from ..data.records import Split
 from ..utils.compat import cityscapes_without_dumps, old_numpy_names
 from ..utils.errors import UserError
@@ -45,6 +46,14 @@ def check_scorable(cfg: CfgNode, name: str, split: Split) -> None:
         raise UserError(f"{name} is scored by its own rules, which need: pip install {package}")
     if rules == "cityscapes_instance" and not cfg.MODEL.MASK_ON:
         raise UserError(f"{name}: Cityscapes scores masks alone. Set MODEL.MASK_ON True.")
+    if cfg.MODEL.KEYPOINT_ON and split.skeleton:
+        count, names = cfg.MODEL.ROI_KEYPOINT_HEAD.NUM_KEYPOINTS, cfg.DATASETS.KEYPOINT_NAMES
+        own = Skeleton.named(names) or Skeleton.numbered(count)
+        if not own.agrees_with(split.skeleton):
+            raise UserError(
+                f"The split {name} has the keypoints {list(split.skeleton.names)}, but the model "
+                f"has {list(own.names)}. Label all splits alike."
+            )
     if task == Task.PANOPTIC and not _scores_panoptic(metadata):
         logger.warning(
             f"{name} gets no panoptic quality: that needs its panoptic_json, and "

@@ -40,9 +40,11 @@ def build_model(cfg: CfgNode) -> PaddedModel:
     else:
         network = _build_network(cfg)
     use_torchvision(network)
-    if cfg.SPEED.FAST:
+    model = _interface(network)(network, cfg)
+    # A head that was written for Detectron2 may call ``view`` on its maps, which this would break.
+    if cfg.SPEED.FAST and (model.fixed_shapes or not model.users_parts()):
         network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return _interface(network)(network, cfg)
+    return model
 
 
 def _build_network(cfg: CfgNode) -> nn.Module:

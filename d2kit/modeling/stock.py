@@ -71,12 +71,17 @@ def _to_float32(_: nn.Module, __: Any, outputs: list[list[Tensor]]) -> list[list
     return [[x.float() for x in part] for part in outputs]
 
 
+def _as_plain_maps(_: nn.Module, __: Any, maps: Tensor) -> Tensor:
+    """The keypoints' loss takes no channels-last maps, and their peaks need float32."""
+    return maps.float().contiguous()
+
+
 class StockRCNN(StockModel):
     def __init__(self, network: nn.Module, cfg: CfgNode) -> None:
         super().__init__(network, cfg)
         for module in network.modules():
-            if isinstance(module, KRCNNConvDeconvUpsampleHead):  # Its peaks need float32.
-                module.score_lowres.register_forward_hook(lambda _, __, maps: maps.float())
+            if isinstance(module, KRCNNConvDeconvUpsampleHead):
+                module.score_lowres.register_forward_hook(_as_plain_maps)
 
     def inference(self, inputs: list[dict[str, Any]]) -> list[Instances]:
         return self.network.inference(inputs, do_postprocess=False)

@@ -1,6 +1,6 @@
 """The padded batch that every model takes.
 
-Shapes: N images, V windows an image, G object slots, M the side of a mask.
+Shapes: N images, V windows an image, G object slots, M the side of a mask, K keypoints.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from torch.nn import functional as F
 # "images" (N, H, W, 3) uint8 RGB, and "image_sizes" (N, 2), the height and width before padding.
 # A training batch also has "windows" (N, V, 4), the XYXY parts that are not padding, "gt_boxes"
 # (N, G, 4), "gt_classes" (N, G) with -1 in empty slots and, with masks, "gt_masks" (N, G, M, M).
+# With keypoints, it has "gt_keypoints" (N, G, K, 3): x, y, and 0 where there is none.
 # Its "sources", "placements" and "bounds" are those of a ``Sample``, for warping cached maps.
 # A test batch has "output_sizes" (N, 2), of the images before they were resized.
 Batch = dict[str, Tensor]

@@ -10,7 +10,7 @@ import numpy as np
 from ..data.images import Pixels, shrunk
 from ..ops import segmentations
 from . import lettering
-from .palette import Colour
+from .palette import Colour, class_colour
 
 # The words of a label. Each is set once and kept, so a new score does not set its name again.
 Label = tuple[str, ...]
@@ -63,6 +63,27 @@ class Canvas:
             outlined = mask is not None and self._mask(box, mask, colour, tinted=usual == "masks")
             if not outlined or usual == "masks":
                 self._box(box, colour, min(self._line, max(round(side / 4), 2)))
+
+    def add_keypoints(
+        self,
+        objects: Iterable[np.ndarray],
+        colours: Sequence[Colour],
+        limbs: Sequence[tuple[int, int]] = (),
+    ) -> None:
+        """Each object's points (K, 3): x, y, and above 0 if it is shown."""
+        for points, colour in zip(objects, colours, strict=True):
+            places = (
+                (points[:, :2] * self._scale).clip(-_LONGEST, 2 * _LONGEST).astype(int).tolist()
+            )
+            for a, b in limbs:
+                if points[a, 2] > 0 and points[b, 2] > 0:
+                    cv2.line(self.picture, places[a], places[b], colour, self._line, cv2.LINE_AA)
+            for i in np.flatnonzero(points[:, 2] > 0).tolist():
+                for fill, radius in (
+                    ((0, 0, 0), self._line + 2),
+                    (class_colour(i), self._line + 1),
+                ):
+                    cv2.circle(self.picture, places[i], radius, fill, cv2.FILLED, cv2.LINE_AA)
 
     def stress(self, index: int, colour: Colour) -> None:
         """Give one object a box that stands out from the others."""

@@ -98,6 +98,7 @@ def _summary(split: Split) -> dict[str, int]:
         "images": len(split),
         "instances": int(split.trainable.sum()),
         "masks": int((split.masks.present & split.trainable).sum()),
+        **({"keypoints": int(split.keypoint_counts.sum())} if split.skeleton else {}),
         "crowds": int((split.kinds >= Kind.CROWD).sum()),
         "backgrounds": int((split.counts == 0).sum()) if split.labelled else 0,
     }

@@ -20,6 +20,7 @@ from .palette import GREY, Colour, class_colour, instance_colours
 from .style import AUTO, Style
 
 _WHITE = (255, 255, 255)
+_KEYPOINT_THRESHOLD = 0.05  # as in Detectron2's Visualizer
 
 
 def draw(
@@ -58,6 +59,7 @@ def draw_results(
     )
     canvas = Canvas(image, boxes, longest)
     canvas.add_shapes(colours, masks, style.shapes)
+    canvas.add_keypoints(map(_likely_keypoints, results), colours)
     if style.labels == "none":
         return canvas.picture
 
@@ -87,9 +89,15 @@ def draw_truth(split: Split, index: int, longest: int, levels: Levels | None = N
     canvas.add_shapes(
         colours, (segmentations.parse(blob) if (blob := split.masks[j]) else None for j in objects)
     )
+    canvas.add_keypoints(split.keypoints[objects], colours, split.skeleton.limbs)
     legend = _legend(names, colours if by_class else None)
     _label_as_fits(canvas, [[(name,) for name in names]], [()] * len(names), colours, legend)
     return canvas.picture
+
+
+def _likely_keypoints(result: dict) -> np.ndarray:
+    points = np.reshape(result.get("keypoints", []), (-1, 3))
+    return points + [0.5, 0.5, -_KEYPOINT_THRESHOLD]
 
 
 def corners(results: Sequence[dict]) -> np.ndarray:

@@ -14,6 +14,7 @@ from msgspec import Raw, Struct
 
 from ...utils.errors import UserError
 from ...utils.files import MAX_JSON_BYTES
+from ..keypoints import Skeleton, shared_skeleton
 from ..raw import RawSplit, class_name
 from ..records import Kind, Problem
 from . import shapes
@@ -49,6 +50,7 @@ class _Annotation(Struct, gc=False):
     id: Any = None
     bbox: tuple[float | None, ...] | None = None
     segmentation: Raw = Raw()
+    keypoints: Any = None
     area: float | None = None
     iscrowd: bool | float | str | None = None
     attributes: _Attributes | list[Any] | str | None = None
@@ -57,6 +59,8 @@ class _Annotation(Struct, gc=False):
 class _Category(Struct):
     id: int | str
     name: str | int | None
+    keypoints: Any = None
+    skeleton: Any = None
 
 
 class _File(Struct):
@@ -140,6 +144,8 @@ def _read(path: Path, locate: Callable[[str], str]) -> RawSplit:
         if owner is None or label is None or len(box) != 4:
             raw.problems.append(_fault(source, position, a, owner, label))
             continue
+        if a.keypoints:
+            raw.keypoints[len(raw.owners)] = _from_pixel_numbers(a.keypoints)
         raw.owners.append(owner)
         raw.labels.append(label)
         raw.kinds.append(Kind.CROWD if a.iscrowd and is_set(a.iscrowd) else Kind.OBJECT)
@@ -147,11 +153,28 @@ def _read(path: Path, locate: Callable[[str], str]) -> RawSplit:
         raw.masks.append(a.segmentation)
         raw.records.append(position)
         boxes.append(box)
+    raw.skeleton = shared_skeleton(map(_skeleton, data.categories))
     raw.boxes = np.array(boxes, np.float64).reshape(-1, 4)
     raw.boxes[:, 2:] += raw.boxes[:, :2]
     raw.describe = lambda position: _describe(position, annotations[position])
     _apply_attributes(raw, source, [annotations[position].attributes for position in raw.records])
     return raw
+
+
+def _from_pixel_numbers(values: Any) -> Any:
+    """What is not a list of points is left for cleaning to report."""
+    with suppress(TypeError, ValueError):
+        return np.array(values, np.float64).reshape(-1, 3) + [0.5, 0.5, 0]
+    return values
+
+
+def _skeleton(category: _Category) -> Skeleton:
+    names = category.keypoints if isinstance(category.keypoints, list) else []
+    try:
+        limbs = [(int(a) - 1, int(b) - 1) for a, b in category.skeleton or []]
+    except (TypeError, ValueError):  # They serve only for drawing.
+        limbs = []
+    return Skeleton.named(names, limbs)
 
 
 def _apply_attributes(raw: RawSplit, source: str, attributes: list[Any]) -> None:

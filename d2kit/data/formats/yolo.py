@@ -16,7 +16,7 @@ from .split_names import is_split_name
 from .splitting import divide
 from .yolo_classes import Classes
 from .yolo_description import find_description
-from .yolo_lines import LineReader, is_label_file
+from .yolo_lines import LineReader, Pose, is_label_file
 
 _BACKGROUNDS = re.compile(r"(?i)background|negative|empty|\bbg\b")
 
@@ -38,11 +38,11 @@ def find(listing: Listing) -> Layout | None:
     classes = Classes(listing, layout, description, list(paired.values()))
     parts = _parts(listing, layout, named, images, paired)
     _report_lost(layout, parts, paired, lost)
-    keypoints = bool(description and description.has_keypoints)
+    pose = description.pose() if description else None
     home = folder_of(description.file) if description else listing.root
     for name, (own, problems) in parts.items():
         layout.readers[name] = partial(
-            _read, listing, name, own, problems, paired, classes, keypoints, home
+            _read, listing, name, own, problems, paired, classes, pose, home
         )
     return layout if layout.readers else None
 
@@ -119,12 +119,12 @@ def _read(
     problems: list[Problem],
     paired: dict[str, str],
     classes: Classes,
-    keypoints: bool,
+    pose: Pose | None,
     home: str,
 ) -> RawSplit:
     raw = RawSplit(dict(classes.category_ids), problems=list(problems))
     raw.probes = listing.probe_all(images)
-    lines = LineReader(raw, keypoints)
+    lines = LineReader(raw, pose)
     stems_differ = len(set(map(stem_of, images))) == len(images)
     for image, size in zip(images, raw.probes, strict=True):
         image_id = stem_of(image) if stems_differ else os.path.relpath(image, home)

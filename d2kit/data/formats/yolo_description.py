@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import yaml
 from ...utils.errors import UserError
 from ...utils.files import parse_yaml, read_text
 from ..images import IMAGE_SUFFIXES
+from ..keypoints import Skeleton, shared_skeleton
 from ..raw import class_name
 from ..records import Problem
 from .finding import Finders, ImageFinder
@@ -18,9 +19,11 @@ from .layout import Layout
 from .listing import Listing, fold, folder_of, head, name_of, stem_of, suffix_of
 from .split_lists import LIST_SUFFIXES, entries
 from .split_names import UNKNOWN_SPLIT, is_split_name, name_splits, split_of
+from .yolo_lines import Pose
 
 SUFFIXES = (".yaml", ".yml", ".data")
-_NO_SPLITS = ("names", "nc", "classes", "path", "download", "backup", "eval_type", "kpt_shape")
+_NO_SPLITS = ("names", "nc", "classes", "path", "download", "backup", "eval_type")
+_OF_KEYPOINTS = ("kpt_shape", "kpt_names", "flip_idx")
 
 
 @dataclass
@@ -28,9 +31,25 @@ class Description:
     file: str
     spec: dict[str, Any]
 
-    @property
-    def has_keypoints(self) -> bool:
-        return "kpt_shape" in self.spec
+    def pose(self) -> Pose | None:
+        """None if the labels have no keypoints."""
+        match self.spec.get("kpt_shape"):
+            case None:
+                return None
+            case [str(count), "2" | "3" as numbers] if count.isdecimal() and int(count):
+                return Pose(self._skeleton(int(count)), int(numbers))
+        raise UserError(f"{self.file}: 'kpt_shape' must be the number of keypoints, and 2 or 3")
+
+    def _skeleton(self, count: int) -> Skeleton:
+        names = self.spec.get("kpt_names") or []
+        lists = names.values() if isinstance(names, dict) else [names]  # by class, or for all
+        named = shared_skeleton(Skeleton.named(own) for own in lists if isinstance(own, list))
+        skeleton = named if len(named) == count else Skeleton.numbered(count)
+        if not (order := self.spec.get("flip_idx")):
+            return skeleton
+        if sorted(map(str, order)) != sorted(map(str, range(count))):
+            raise UserError(f"{self.file}: 'flip_idx' must have each of 0 to {count - 1} once")
+        return replace(skeleton, mirrored=tuple(map(int, order)))
 
     def classes(self) -> dict[int, str] | None:
         """None where they are left to a class list."""
@@ -56,7 +75,7 @@ class Description:
         sources = {
             key: [str(entry) for entry in (value if isinstance(value, list) else [value])]
             for key, value in self.spec.items()
-            if key not in _NO_SPLITS
+            if key not in (*_NO_SPLITS, *_OF_KEYPOINTS)
             and not isinstance(value, dict)
             and value not in ("", "null", "~", [])
         }

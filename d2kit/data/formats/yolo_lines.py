@@ -2,12 +2,14 @@
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from ...utils.errors import UserError
 from ...utils.files import read_text
+from ..keypoints import Skeleton
 from ..raw import RawSplit
 from ..records import Problem
 from .listing import head
@@ -19,15 +21,22 @@ def is_label_file(file: str) -> bool:
     return bool(_LINE.match(head(file)[:2048]))
 
 
+class Pose(NamedTuple):
+    skeleton: Skeleton
+    numbers: int  # of each keypoint: x, y and, if there are three, its visibility
+
+
 class LineReader:
     """Reads label files into ``raw``.
 
     Args:
-        keypoints: the numbers after a line's box are keypoints.
+        pose: if the numbers after a line's box are keypoints.
     """
 
-    def __init__(self, raw: RawSplit, keypoints: bool) -> None:
-        self._raw, self._keypoints = raw, keypoints
+    def __init__(self, raw: RawSplit, pose: Pose | None) -> None:
+        self._raw, self._pose = raw, pose
+        if pose:
+            raw.skeleton = pose.skeleton
         self._first_polygon: tuple[str, str] | None = None
         # Whether every line so far that is read as a polygon may be something else.
         self._may_be_tracks = self._may_be_keypoints = True
@@ -54,7 +63,7 @@ class LineReader:
     ) -> None:
         has_track = len(fields) == 6 and fields[5].isdecimal()  # as CVAT writes a track's id
         try:
-            number, *values = map(float, fields[:5] if self._keypoints or has_track else fields)
+            number, *values = map(float, fields[:5] if has_track else fields)
         except ValueError:
             line = " ".join(fields)[:60]
             raise UserError(
@@ -62,6 +71,8 @@ class LineReader:
             ) from None
         if number not in labels:
             raise UserError(f"class {fields[0]} is not among the {len(labels)} that are listed")
+        points = values[4:] if self._pose else []
+        values = values[:4] if self._pose else values
         if len(values) < 4 or len(values) % 2:
             raise UserError(f"{len(fields)} numbers are neither 'class cx cy w h' nor a polygon")
         if len(values) > 4:
@@ -78,12 +89,30 @@ class LineReader:
                 (y + h / 2) * height,
             )
             self._raw.add_object(record, labels[int(number)], box)
+            if points:
+                self._add_keypoints(points, size)
             return
-        points = (np.reshape(values, (-1, 2)) * (width, height)).round(2)
-        mask = msgspec.json.encode([points.ravel().tolist()])
+        corners = (np.reshape(values, (-1, 2)) * (width, height)).round(2)
+        mask = msgspec.json.encode([corners.ravel().tolist()])
         self._raw.add_object(
-            record, labels[int(number)], (*points.min(0), *points.max(0)), mask=mask
+            record, labels[int(number)], (*corners.min(0), *corners.max(0)), mask=mask
         )
+
+    def _add_keypoints(self, values: list[float], size: tuple[int, int]) -> None:
+        """To the last object. A point at 0, 0 or below is how writers leave one out."""
+        assert self._pose is not None
+        index, shape = len(self._raw.owners) - 1, (len(self._pose.skeleton), self._pose.numbers)
+        if len(values) != shape[0] * shape[1]:
+            count = f"{len(values)} numbers follow the box, but kpt_shape is {list(shape)}"
+            self._raw.report(index, f"{count}; keypoints skipped, box kept")
+            return
+        points = np.reshape(values, shape)
+        places, marks = points[:, :2], points[:, 2] if shape[1] == 3 else 2
+        if places.max() > 2:
+            self._raw.report(index, "the keypoints are pixels, not fractions; skipped, box kept")
+            return
+        marks = np.where((places > 0).any(1), marks, 0)
+        self._raw.keypoints[index] = np.column_stack([(places * size[::-1]).round(2), marks])
 
     def _note_polygon(self, file: str, record: str, fields: list[str], values: list[float]) -> None:
         self._first_polygon = self._first_polygon or (file, record)

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from ..keypoints import Skeleton, to_coco
 from ..records import Kind, Split, category_ids
 from .files import Files
 from .outlines import outlines
@@ -18,7 +19,7 @@ def write(files: Files, splits: dict[str, Split], polygons: bool) -> None:
             "info": {},
             "licenses": [],
             "categories": [
-                {"id": key, "name": own, "supercategory": ""}
+                {"id": key, "name": own, "supercategory": "", **_skeleton(split)}
                 for key, own in zip(ids, split.classes, strict=True)
             ],
             "images": [
@@ -28,9 +29,16 @@ def write(files: Files, splits: dict[str, Split], polygons: bool) -> None:
                 )
             ],
         }
+        if split.skeleton.mirrored != Skeleton.named(split.skeleton.names).mirrored:
+            files.losses["splits no longer say which keypoints a mirror exchanges"] += 1
         if split.labelled:
             content["annotations"] = _annotations(split, image_ids, ids, polygons)
         files.contents[f"annotations/instances_{name}.json"] = msgspec.json.encode(content)
+
+
+def _skeleton(split: Split) -> dict[str, Any]:
+    limbs = [[a + 1, b + 1] for a, b in split.skeleton.limbs]
+    return {"keypoints": split.skeleton.names, "skeleton": limbs} if split.skeleton else {}
 
 
 def _numbers(ids: list[Any], lowest: int) -> list[int]:
@@ -53,6 +61,8 @@ def _annotations(split: Split, image_ids: list[int], ids: list[int], polygons: b
             "iscrowd": int(kind >= Kind.CROWD),
             "segmentation": mask,
         }
+        if split.skeleton:
+            common |= to_coco(split.keypoints[j])
         if kind == Kind.DIFFICULT:
             common["attributes"] = {"difficult": True}
         # An ignore region is a crowd of every class.

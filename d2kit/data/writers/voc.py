@@ -50,6 +50,8 @@ def _annotation(files: Files, split: Split, index: int, image: str) -> Element:
             files.losses["crowds become difficult objects, as VOC has no crowds"] += 1
         if split.masks[j]:
             files.losses["masks are left out, as VOC's XML holds boxes alone"] += 1
+        if split.keypoints[j, :, 2].any():
+            files.losses["objects lose their keypoints, as VOC has none"] += 1
         element = SubElement(root, "object")
         is_difficult = int(split.kinds[j] != Kind.OBJECT)
         _add(element, name=split.classes[split.labels[j]], truncated=0, difficult=is_difficult)

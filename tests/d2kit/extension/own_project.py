@@ -29,7 +29,12 @@ class BrightnessHeads(StandardROIHeads):
     def forward(self, images, features, proposals, targets=None):
         results, losses = super().forward(images, features, proposals, targets)
         if self.training:
-            guesses = self.brightness(features["p5"].mean((2, 3)))
+            guesses = self.brightness(
+                features["p5"]
+                .view(-1, *features["p5"].shape[2:])
+                .mean((1, 2))
+                .view(len(targets), -1)
+            )
             errors = [(g - t.brightness).abs().sum() for g, t in zip(guesses, targets, strict=True)]
             losses["loss_brightness"] = self.weight * sum(errors)
         return results, losses

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from detectron2.modeling import ROI_HEADS_REGISTRY
-from helpers import APN, load, train, train_args
+from helpers import APN, DEFAULT, edit_json, load, train, train_args, write_dataset
 
 import d2kit
 from d2kit.checkpoint.files import read_checkpoint
@@ -56,6 +56,17 @@ def test_own_keys_head_mapper_and_hook_train_resume_and_predict(shapes, monkeypa
     monkeypatch.setattr(extensions, "_KEY_ADDERS", [])
     with pytest.raises(d2kit.UserError, match="BRIGHTNESS.*d2kit.register_config"):
         d2kit.Predictor("run")
+
+
+def test_the_default_model_trains_through_a_mapper_on_rle_masks(capsys):
+    def add_rle(data):
+        data["annotations"][0]["segmentation"] = {"size": [48, 64], "counts": [400, 900, 1772]}
+
+    for file in write_dataset("data", "coco").rglob("annotations.json"):
+        edit_json(file, add_rle)
+    assert train(DEFAULT, "data", "run", DATALOADER__MAPPER="DatasetMapper") == 0
+    assert "some masks are RLE" in capsys.readouterr().err
+    assert list(load("run/results.json")) == ["bbox", "segm"]
 
 
 @pytest.mark.parametrize("key", ["DATALOADER__MAPPER", "SOLVER__HOOKS"])

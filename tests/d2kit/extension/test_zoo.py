@@ -18,6 +18,7 @@ from zoo import CONFIGS, SIZE, ZOO, on_apn, shrunk
 from d2kit.checkpoint.weights import read_weights
 from d2kit.cli import main
 from d2kit.config import flatten, load_config, same
+from d2kit.config.validation import validate
 from d2kit.engine.job import prepare
 from d2kit.engine.request import make_request
 from d2kit.engine.trainer import Trainer
@@ -36,11 +37,13 @@ FAMILIES = {
     "COCO-Detection/rpn_R_50_FPN_1x.yaml": ["box_proposals"],
     "COCO-InstanceSegmentation/mask_rcnn_R_50_C4_1x.yaml": MASKS,
     "COCO-InstanceSegmentation/mask_rcnn_R_50_DC5_1x.yaml": MASKS,
+    "COCO-Keypoints/keypoint_rcnn_R_50_FPN_1x.yaml": ["bbox", "keypoints"],
     PANOPTIC: ["sem_seg", *MASKS, *(["panoptic_seg"] if find_spec("panopticapi") else [])],
     "Cityscapes/mask_rcnn_R_50_FPN.yaml": ["segm"],
     LVIS: MASKS,
     "Misc/cascade_mask_rcnn_X_152_32x8d_FPN_IN5k_gn_dconv.yaml": MASKS,
     "Misc/mask_rcnn_R_50_FPN_3x_syncbn.yaml": MASKS,
+    "Misc/semantic_R_50_FPN_1x.yaml": ["sem_seg"],
     "PascalVOC-Detection/faster_rcnn_R_50_FPN.yaml": ["bbox"],
 }
 PACKAGES = {LVIS: "lvis", "Cityscapes/mask_rcnn_R_50_FPN.yaml": "cityscapesscripts"}
@@ -70,6 +73,7 @@ def test_every_config_reads_as_in_detectron2_and_builds():
         values = flatten(cfg)
         given = {k: v for k, v in flatten(stock).items() if not same(v, defaults[k])}
         assert [key for key, value in given.items() if not same(values[key], value)] == [], name
+        validate(cfg)
         model = repr(
             [v for k, v in values.items() if k.startswith("MODEL.") and k != "MODEL.WEIGHTS"]
         )
