@@ -65,7 +65,8 @@ def choose_scale(data: SplitStatistics, side: int, wanted: float = _FOR_FINE_STR
     if not _are_lost(data, side):
         seen = _SPANS[:, None] * fitted
         in_range = ((seen >= _SMALL) & (seen <= _LARGEST * side)).sum(1)
-        span = float(_SPANS[in_range >= in_range.max() - _WORTHWHILE * len(fitted)][0])
+        is_worthwhile = in_range.max() - in_range[0] >= _WORTHWHILE * len(fitted)
+        span = float(_SPANS[in_range.argmax()]) if is_worthwhile else 1.0
         return Scale(
             span, reason=f"{(fitted < _SMALL).mean():.0%} of the objects would be too small"
         )
