@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import math
+import os
 import signal
 import sys
 import threading
@@ -132,7 +133,7 @@ class Checkpoints(HookBase):
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.received = 0
+        self.received, self.process = 0, os.getpid()
         self.previous: dict[int, Any] = {}
 
     def before_train(self) -> None:
@@ -148,6 +149,9 @@ class Checkpoints(HookBase):
 
     def _on_signal(self, number: int, _: Any) -> None:
         self.received = number
+        # An evaluator's forked worker inherits this handler, and its pool waits for it to end.
+        if number == signal.SIGTERM and os.getpid() != self.process:
+            os._exit(128 + number)
 
     def after_step(self) -> None:
         trainer, folder, done = self.trainer, self.job.folder, self.trainer.iter + 1

@@ -1,8 +1,11 @@
 """All that depends on the version of Detectron2 or PyTorch."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,9 @@ import torch.distributed as dist
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
 from detectron2.utils.file_io import PathManager
+
+if hasattr(PathManager, "set_logging"):
+    PathManager.set_logging(False)  # iopath 0.1.9's telemetry fails with a traceback.
 
 # Config keys of the main branch that 0.6 lacks, with the values at which 0.6 does the same.
 UPSTREAM_KEYS = {
@@ -23,12 +29,15 @@ UPSTREAM_KEYS = {
     "SOLVER.NUM_DECAYS": 3,
     "SOLVER.RESCALE_INTERVAL": False,
 }
+_CITYSCAPES_MODULES = (
+    "helpers.labels",
+    "evaluation.evalInstanceLevelSemanticLabeling",
+    "evaluation.evalPixelLevelSemanticLabeling",
+)
 
 
 def local_path(address: str) -> str:
     """Download a file once, through Detectron2's own cache."""
-    if hasattr(PathManager, "set_logging"):
-        PathManager.set_logging(False)  # iopath 0.1.9's telemetry fails with a traceback.
     return PathManager.get_local_path(address)
 
 
@@ -44,6 +53,22 @@ def old_numpy_names() -> Iterator[None]:
     finally:
         for name in missing:
             delattr(np, name)
+
+
+def alias_cityscapes_scripts() -> None:
+    """Detectron2's main branch imports them by a name that exists only inside its makers' tree."""
+    inner = "deeplearning.projects.cityscapesApi"
+    if "deeplearning" in sys.modules or find_spec("deeplearning"):
+        return
+    for name in _CITYSCAPES_MODULES:
+        import_module(f"cityscapesscripts.{name}")
+    own = {name: m for name, m in sys.modules.items() if name.startswith("cityscapesscripts")}
+    sys.modules.update({f"{inner}.{name}": module for name, module in own.items()})
+    for name in (inner, "deeplearning.projects", "deeplearning"):
+        sys.modules[name] = ModuleType(name)
+    for name in (f"{inner}.cityscapesscripts", inner, "deeplearning.projects"):
+        parent, _, child = name.rpartition(".")
+        setattr(sys.modules[parent], child, sys.modules[name])
 
 
 @contextmanager

@@ -98,7 +98,10 @@ def test_detectron2s_path_resumes_exactly_and_predicts_things(benchmarks, capsys
     (whole := Trainer(job)).run()
     assert train(PANOPTIC, more | {"SOLVER.MAX_ITER": 1}) == 0
     assert "takes Detectron2's path, through DatasetMapper" in capsys.readouterr().err
-    assert train(PANOPTIC, more | {"DATALOADER.NUM_WORKERS": 1}, "--resume") == 0
+    assert (
+        train(PANOPTIC, more | {"DATALOADER.NUM_WORKERS": 1, "TEST.EVAL_PERIOD": 1}, "--resume")
+        == 0
+    )
     torch.testing.assert_close(
         read_weights("run").state, whole.checkpoint()["model"], rtol=0, atol=0
     )
