@@ -1,5 +1,6 @@
 """Detections for every labelled image, each from a model that was not trained on it."""
 
+import gc
 import logging
 import math
 
@@ -68,6 +69,7 @@ def _by_folds(detector: Detector, train: Split) -> list[Detections]:
         own = np.sort(order[fold::_FOLDS])
         logger.info(f"Training fold {fold + 1} of {_FOLDS}, {plan.cfg.SOLVER.MAX_ITER:,} steps.")
         trained = _train(plan, train.subset(np.setdiff1d(order, own)))
+        gc.collect()  # The trainer is in a cycle with its steps, and holds the decoded images.
         found |= dict(zip(own.tolist(), _detect(trained, train.subset(own)), strict=True))
     return [found[index] for index in range(len(train))]
 

@@ -125,11 +125,13 @@ class _Job(ExitStack):
         lowest = self.shown_from if outputs.dataset else predictor.threshold or 0
         track_from = self.shown_from if outputs.tracks else None
         self.stream = Stream(predictor.detector, lowest, track_from, self.fail)
-        classes = predictor.classes, predictor.category_ids
         self.dataset = self.predictions = self.tables = None
         if outputs.dataset:
-            self.dataset = self.enter_context(prelabels.Prelabels(folder.path, *classes))
+            self.dataset = self.enter_context(
+                prelabels.Prelabels(folder.path, predictor.detector.cfg)
+            )
         else:
+            classes = predictor.classes, predictor.category_ids
             opened = predictions_file.open_predictions(folder, *classes, held_out)
             self.predictions = self.enter_context(opened)
         if outputs.tables:

@@ -107,7 +107,7 @@ class Predictor:
         Returns:
             ``{"instances": Instances}``, or a list of them for several images. The fields are
             ``pred_boxes``, ``scores``, ``pred_classes`` and, with masks, ``pred_masks`` (D, H, W),
-            which is made on first use.
+            which is made on first use. A keypoint model adds ``pred_keypoints`` (D, K, 3).
         """
         is_stack = isinstance(images, np.ndarray | Tensor) and images.ndim == 4
         if isinstance(images, ImageLike) and not is_stack:

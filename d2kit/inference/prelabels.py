@@ -8,10 +8,12 @@ import contourpy
 import cv2
 import msgspec
 import numpy as np
+from detectron2.config import CfgNode
 from PIL import Image
 from torchvision.ops import nms
 
 from ..data.cleaning import clean
+from ..data.keypoints import Skeleton
 from ..data.raw import RawSplit
 from ..data.writers import write_dataset
 from ..data.writers.outlines import joined
@@ -22,6 +24,7 @@ from .streaming import Frame
 _TOLERANCE = 0.15
 # Of two classes on boxes that overlap this much, one would lie hidden under the other.
 _SAME_OBJECT = 0.9
+_LIKELY_POINT = 0.05
 
 
 def check_empty(folder: Path) -> None:
@@ -33,9 +36,11 @@ def check_empty(folder: Path) -> None:
 
 
 class Prelabels(ExitStack):
-    def __init__(self, folder: Path, classes: list[str], category_ids: list[int | str]) -> None:
+    def __init__(self, folder: Path, cfg: CfgNode) -> None:
         super().__init__()
-        self._folder, self._raw = folder, RawSplit(dict(zip(classes, category_ids, strict=True)))
+        ids = dict(zip(cfg.DATASETS.CLASSES, cfg.DATASETS.CATEGORY_IDS, strict=True))
+        skeleton = Skeleton.named(cfg.DATASETS.KEYPOINT_NAMES)
+        self._folder, self._raw = folder, RawSplit(ids, skeleton=skeleton)
         self._frames = Path(self.enter_context(TemporaryDirectory(".partial", ".", folder)))
 
     def add(self, frame: Frame) -> None:
@@ -46,6 +51,10 @@ class Prelabels(ExitStack):
         boxes = found.pred_boxes.tensor.double().numpy().round(2)
         for i, (box, label) in enumerate(zip(boxes, found.pred_classes.tolist(), strict=True)):
             mask = _polygons(found.mask_probs[i].numpy(), box) if found.has("mask_probs") else b""
+            if found.has("pred_keypoints"):
+                points = found.pred_keypoints[i].double().numpy().round(2)
+                points[:, 2] = np.where(found.pred_keypoints[i, :, 2] > _LIKELY_POINT, 2, 0)
+                raw.keypoints[len(raw.owners)] = points
             raw.add_object("", label, box, mask=mask)
 
     def _saved(self, frame: Frame) -> Path:

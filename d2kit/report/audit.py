@@ -15,6 +15,8 @@ from ..ops.neighbours import area, intersection, iou, meeting_pairs
 _LEAST_SCORE = 0.05
 # A label is as likely spurious as not if this share of those of its size have as little support.
 _RARE = 0.03
+# A finding loses half of its score if those of its kind above it number this share of the labels.
+_COMMON = 0.05
 
 
 class Detections(NamedTuple):
@@ -132,7 +134,7 @@ def _wrong_classes(e: _Evidence, trust: Trust) -> _Suspects:
     rivals = e.scores * ~e.alike * ~is_explained * (e.iou > 0.5)
     p = e.best_pairs(rivals)
     lead = 1 - (own[e.g[p]] / rivals[p]).clip(max=1) ** 0.5
-    return lead * trust(rivals[p]) ** 0.3 * _ramp(e.iou[p], 0.3, 0.7), e.g[p], e.d[p]
+    return lead**0.5 * trust(rivals[p]) ** 0.3 * _ramp(e.iou[p], 0.3, 0.7), e.g[p], e.d[p]
 
 
 def _loose_boxes(e: _Evidence, trust: Trust) -> _Suspects:
@@ -180,6 +182,12 @@ def _duplicates(split: Split) -> _Suspects:
     return scores * (split.kinds[b] < Kind.CROWD), a, b
 
 
+def _tempered(scores: np.ndarray, labels: int) -> np.ndarray:
+    """A disagreement that is common in the data is more likely the model's, or a convention."""
+    higher = len(scores) - np.searchsorted(np.sort(scores), scores, "right")
+    return scores * _COMMON / (_COMMON + higher / max(labels, 100))
+
+
 def find_errors(name: str, split: Split, detections: Sequence[Detections]) -> Iterator[Finding]:
     """At most one for each label. Crowds are not judged, and difficult objects only by class."""
     evidence = _Evidence(split, detections)
@@ -194,6 +202,7 @@ def find_errors(name: str, split: Split, detections: Sequence[Detections]) -> It
     }
     owners, found = split.owners, evidence.found
     for kind, (scores, labels, others) in kinds.items():
+        scores = _tempered(scores, len(split.boxes))
         likely = scores > _LEAST_SCORE
         judged = Kind.DIFFICULT if kind in ("duplicate", "wrong_class") else Kind.OBJECT
         boxes, classes = (split.boxes, split.labels) if kind == "duplicate" else found[::2]

@@ -144,6 +144,10 @@ def test_keypoint_rcnn_trains_scores_and_predicts_as_detectron2(capsys):
     assert "loss_keypoint" in Path("run/metrics.json").read_text()
     assert main(["predict", "run", "data/val/images", "--output", "found"]) == 0
     assert {len(result["keypoints"]) for result in load("found/predictions.json")} == {12}
+    prelabel = ["--as", "coco", "--threshold", "0", "--output", "next"]
+    assert main(["predict", "run", "data/val/images", *prelabel]) == 0
+    labels = load("next/annotations/instances_train.json")["annotations"]
+    assert {len(label["keypoints"]) for label in labels} == {12}
     capsys.readouterr()
     assert main(["score", "data", "found/predictions.json", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["keypoints"] == pytest.approx(scores)
