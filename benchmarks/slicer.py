@@ -5,8 +5,10 @@ python -m benchmarks.slicer RUN DATA
 
 import sys
 import time
+from typing import Any
 
 import cv2
+import numpy as np
 import supervision
 
 from d2kit import Predictor
@@ -20,13 +22,14 @@ def main(run: str, data: str) -> None:
     predictor = Predictor(run)
     split = Folder(data).read(["val"])["val"].with_classes(predictor.classes)
 
-    def detect(image: object) -> supervision.Detections:
-        return predictor.to_supervision(predictor(image), masks=False)  # type: ignore[arg-type]
+    def detect(image: np.ndarray) -> Any:
+        return predictor.to_supervision(predictor(image), masks=False)
 
-    images = [cv2.imread(file) for file in split.files]
-    for name, find in (("d2kit", detect), ("slicer", supervision.InferenceSlicer(detect))):
+    slicer: Any = supervision.InferenceSlicer(detect)
+    images: list[Any] = [cv2.imread(file) for file in split.files]
+    for name, find in (("d2kit", detect), ("slicer", slicer)):
         start = time.process_time()
-        found = [find(image) for image in images]  # type: ignore[operator]
+        found = [find(image) for image in images]
         seconds = (time.process_time() - start) / len(images)
         results: list[Result] = [
             {"image_id": i, "category_id": int(label), "score": float(confidence), "bbox": box}

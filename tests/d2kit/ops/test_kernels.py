@@ -14,7 +14,7 @@ from detectron2.modeling.matcher import Matcher
 from triton.backends.compiler import GPUTarget
 
 from d2kit.ops import boxes, kernels, pyramid
-from diagnet_d2.selection import NMS_CANDIDATES
+from diagnet_d2.selection import nms_candidates
 
 # What a block may use on every GPU of the family: sm_86 and sm_89 have less than sm_80.
 SHARED_MEMORY = {80: 99 * 1024, 90: 227 * 1024}
@@ -68,7 +68,7 @@ def test_the_probe_compiles(gpu):
 
 @pytest.mark.parametrize(
     ("count", "limit", "group_type"),
-    [(2000, 1000, torch.int32), (400, 150, torch.int32), (NMS_CANDIDATES, 100, torch.int64)],
+    [(2000, 1000, torch.int32), (400, 150, torch.int32), (nms_candidates(100), 100, torch.int64)],
     ids=["proposals", "quick proposals", "detections"],
 )
 def test_nms_compiles(gpu, count, limit, group_type):
