@@ -12,9 +12,10 @@ from scipy.optimize import isotonic_regression
 from ..data.records import Kind, Split
 from ..ops.neighbours import area, intersection, iou, meeting_pairs
 
-_LEAST_SCORE = 0.05
+# The exponents and ramps below were chosen on errors planted in VOC's and BCCD's training splits.
+_LEAST_SCORE = 0.1
 # A label is as likely spurious as not if this share of those of its size have as little support.
-_RARE = 0.03
+_RARE = 0.12
 # A finding loses half of its score if those of its kind above it number this share of the labels.
 _COMMON = 0.05
 
@@ -133,27 +134,32 @@ def _wrong_classes(e: _Evidence, trust: Trust) -> _Suspects:
     is_explained = e.of_detections(e.iou * e.alike)[e.d] > np.maximum(e.iou - 0.1, 0.5)
     rivals = e.scores * ~e.alike * ~is_explained * (e.iou > 0.5)
     p = e.best_pairs(rivals)
-    lead = 1 - (own[e.g[p]] / rivals[p]).clip(max=1) ** 0.5
-    return lead**0.5 * trust(rivals[p]) ** 0.3 * _ramp(e.iou[p], 0.3, 0.7), e.g[p], e.d[p]
+    lead = 1 - (own[e.g[p]] / rivals[p]).clip(max=1) ** 0.25
+    return lead * trust(rivals[p]) ** 0.1 * _ramp(e.iou[p], 0.3, 0.55), e.g[p], e.d[p]
 
 
 def _loose_boxes(e: _Evidence, trust: Trust) -> _Suspects:
     """The model's best box on the object is not the labelled one, and it is sure of its own."""
     is_nearest = e.iou >= e.of_detections(e.iou * e.alike)[e.d]
     p = e.best_pairs(e.scores * e.alike * is_nearest * (e.iou > 0.3))
-    fitting = e.of_labels(e.scores * e.alike * (e.iou > 0.75))[e.g[p]]
-    lead = 1 - (fitting / e.scores[p]).clip(max=1)
+    fitting = e.of_labels(e.scores * e.alike * (e.iou > 0.7))[e.g[p]]
+    lead = 1 - (fitting / e.scores[p]).clip(max=1) ** 0.5
+    # A box that also covers a neighbour is more likely the model's mistake.
+    lead *= 1 - 0.3 * _ramp(e.of_detections(e.iou * e.alike * ~is_nearest)[e.d[p]], 0.1, 0.4)
     return lead * _ramp(e.iou[p], 0.78, 0.6) * trust.tight(e.scores[p]) ** 0.5, e.g[p], e.d[p]
 
 
 def _spurious(e: _Evidence, trust: Trust) -> _Suspects:
     """The model sees nothing there, though it rarely misses objects of that size."""
-    support = e.of_labels(e.scores * _ramp(e.iou, 0.3, 0.7) * np.where(e.alike, 1, 0.5))
-    sizes, scores = area(e.split.boxes), np.zeros(len(support))
-    for group in np.array_split(np.argsort(sizes), np.clip(len(sizes) // 200, 1, 6)):
+    # The power leaves little to detections that only graze a label, and still ranks them.
+    support = e.of_labels(e.scores * e.iou**8 * np.where(e.alike, 1, 0.5))
+    judged, scores = np.flatnonzero(e.split.kinds == Kind.OBJECT), np.zeros(len(support))
+    by_size = judged[np.argsort(area(e.split.boxes[judged]))]
+    for group in np.array_split(by_size, np.clip(len(judged) // 200, 1, 6)):
         as_weak = np.searchsorted(np.sort(support[group]), support[group], "right") / len(group)
         scores[group] = _RARE / (_RARE + as_weak)
-    return scores * (1 - trust(support)), np.arange(len(scores)), np.full(len(scores), -1)
+    found = trust(e.of_labels(e.scores * e.alike * (e.iou > 0.6)))
+    return scores * (1 - found), np.arange(len(scores)), np.full(len(scores), -1)
 
 
 def _missing(e: _Evidence, trust: Trust) -> _Suspects:
@@ -162,8 +168,8 @@ def _missing(e: _Evidence, trust: Trust) -> _Suspects:
     shared = area(intersection(found.boxes[e.d], split.boxes[e.g]))
     within = shared / area(found.boxes[e.d]).clip(min=1e-9)
     is_region = split.kinds[e.g] >= Kind.CROWD
-    accounted = np.where(e.alike, _ramp(e.iou, 0.25, 0.5), _ramp(e.iou, 0.5, 0.7))
-    accounted = np.maximum(accounted, (within > 0.7) * np.where(is_region, 1, 0.3 * e.alike))
+    accounted = np.where(e.alike, _ramp(e.iou, 0.3, 0.5), _ramp(e.iou, 0.5, 0.7))
+    accounted = np.maximum(accounted, (within > 0.7) * np.where(is_region, 1, 0.6 * e.alike))
     scores = trust(found.scores) * (1 - e.of_detections(accounted))
     # Of several detections on one object, the best speaks for all.
     d = np.flatnonzero(scores > _LEAST_SCORE)
