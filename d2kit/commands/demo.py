@@ -35,6 +35,7 @@ def run(args: argparse.Namespace) -> None:
     for config, options in configs.items():
         folder = RunFolder(output / Path(config).stem)
         opts = [*itertools.chain(*options.items()), "OUTPUT_DIR", str(folder.path)]
+        opts += [] if args.data else ["INPUT.SPAN", 1]
         results, pictures = train(config, dataset, opts), folder.path / "predictions"
         predictor = Predictor(folder.path)
         predict(predictor, images, pictures, Outputs(explained=True), folder.held_out())

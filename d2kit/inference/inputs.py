@@ -87,7 +87,7 @@ def _is_video(file: Path) -> bool | None:
 def _name_unread(files: list[Path]) -> None:
     by_suffix = defaultdict(list)
     for file in files:
-        by_suffix[file.suffix.lower()].append(str(file))
+        by_suffix[valid_text(file.suffix.lower())].append(valid_text(str(file)))
     for suffix, names in by_suffix.items():
         some = f"{len(names):,} {suffix} files, such as {names[0]}"
         named = some if len(names) > _NAMED_FILES else ", ".join(names)

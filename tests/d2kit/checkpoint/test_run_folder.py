@@ -9,6 +9,7 @@ import torch
 from helpers import BOX, DIAGNET, edit_json, load, train, write_dataset
 
 import d2kit
+from d2kit.checkpoint.run_folder import RunFolder
 from d2kit.cli import main
 from d2kit.engine import hooks
 
@@ -99,14 +100,20 @@ def test_an_extended_run_that_was_stopped_has_one_set_of_weights(shapes, monkeyp
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_a_damaged_image_stops_a_run_that_is_saved_and_continues(workers, capsys):
+def test_a_damaged_image_stops_a_run_that_is_saved_and_continues(workers, capsys, monkeypatch):
     write_dataset("data", "coco", {f"{i}.png": [("cat", BOX)] for i in range(12)})
     opts = {"SOLVER__MAX_ITER": 6, "INPUT__MOSAIC": 0, "DATALOADER__NUM_WORKERS": workers}
-    opts["INPUT__PIXEL_RANGE"] = []  # Planning it would read the image, and refuse it at once.
     image = Path("data/train/3.png")
     intact = image.read_bytes()
-    image.write_bytes(intact[:200] + bytes(800) + intact[1000:])
-    assert train(DIAGNET, "data", "run", **opts) == 2
+    begin = RunFolder.begin
+
+    def damage_once_checked(*arguments):
+        begin(*arguments)
+        image.write_bytes(intact[:200] + bytes(800) + intact[1000:])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "begin", damage_once_checked)
+        assert train(DIAGNET, "data", "run", **opts) == 2
     message = capsys.readouterr().err
     assert "3.png: the image cannot be read" in message and "saved after step" in message
     image.write_bytes(intact)

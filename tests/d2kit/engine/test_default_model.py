@@ -18,6 +18,7 @@ from d2kit.utils.files import cache_dir
 pytestmark = pytest.mark.usefixtures("seeded_timm")
 TWO_PHASES = {"SOLVER__MAX_ITER": 10, "SOLVER__TUNE__BLOCKS": 2, "SOLVER__TUNE__FROM": 0.6}
 SMALL = ["--backbone", "test_vit", "INPUT.LETTERBOX", "128", "MODEL.FOUNDATION.CHANNELS", "32"]
+SMALL += ["INPUT.SPAN", "1"]
 
 
 def weights(run):

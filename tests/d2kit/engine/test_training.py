@@ -11,7 +11,6 @@ from detectron2.solver import build_lr_scheduler
 from detectron2.structures import Boxes, Instances
 from helpers import (
     APN,
-    BOX,
     DIAGNET,
     FORMATS,
     load,
@@ -303,6 +302,7 @@ def test_a_small_dataset_does_not_get_cocos_steps(shapes):
 
 
 def test_dense_data_raises_the_models_limit():
-    data = write_dataset("data", "coco", {"a.jpg": [("cat", BOX)] * 200})
+    objects = [("cat", [x, y, x + 30, y + 30]) for x in range(20) for y in range(10)]
+    data = write_dataset("data", "coco", {"a.jpg": objects})
     opts = {key: value for key, value in tiny(APN).items() if key != "TEST.DETECTIONS_PER_IMAGE"}
-    assert prepare(make_request(APN, data, pairs(opts))).cfg.TEST.DETECTIONS_PER_IMAGE == 300
+    assert prepare(make_request(APN, data, pairs(opts))).cfg.TEST.DETECTIONS_PER_IMAGE == 400

@@ -20,6 +20,7 @@ from d2kit.cli import main
 from d2kit.config import load_config
 from d2kit.evaluation.file_scoring import score_file
 from d2kit.modeling.building import build_model
+from d2kit.ops.neighbours import iou
 from d2kit.report.explain import stage_weights
 
 
@@ -124,13 +125,21 @@ def test_the_onnx_file_scores_as_the_run_did(run, learned_data):
     assert_scores_as_the_run(run, learned_data, "onnx.json")
 
     shutil.copy(file, "photo.jpg")
-    (snippet,) = (
+    snippet, in_tiles = (
         s
         for s in re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/using.md").read_text())
         if "onnxruntime" in s
     )
     exec(snippet, names := {})
     assert np.array_equal(names["boxes"], boxes)
+
+    # The image in a corner of a larger one is found where it is.
+    Image.fromarray(np.pad(Image.open(file), [(150, 20), (200, 20), (0, 0)], "edge")).save(
+        "photo.jpg"
+    )
+    exec(in_tiles, names := {})
+    found = np.array([box for box, _, _ in names["found"]])
+    assert iou(found, boxes[0] + [200, 150, 200, 150]).max() > 0.5
 
 
 class Page(HTMLParser):
