@@ -183,7 +183,9 @@ def continuing(stored: Plan, wishes: Settings, source: str) -> Settings:
     for key in ("SEED", "MODEL.MASK_ON"):
         if changed.get(key) == AUTO:  # The stored choice cannot change.
             del changed[key]
-    layers = [Layer(source, Origin.PACKAGED, before), Layer("options", Origin.FILE, changed)]
+    # These outdate one another, so one that is given counts even if it has its stored value.
+    options = {key: wishes[key] for key in wishes.given if key in AUTO_IN_VIEW} | changed
+    layers = [Layer(source, Origin.PACKAGED, before), Layer("options", Origin.FILE, options)]
     settings = merge(layers)
     settings.recipe, settings.is_continued = stored.recipe, True
     settings.given = {

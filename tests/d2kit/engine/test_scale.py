@@ -124,6 +124,14 @@ def test_every_model_trains_on_windows_and_scores_as_it_predicts(config, capsys)
     assert len(found) > 10 and min(lefts) < 256 < max(lefts)
 
 
+def test_an_option_counts_even_if_it_has_its_stored_value():
+    opts = {"INPUT__PIXEL_SCALE": 0.5, "TEST__GROW_LIMITS": True}
+    assert train(DIAGNET, sparse("data", (130, 600)), "run", **opts) == 0
+    given = ["INPUT.SPAN", 1, "TEST.DETECTIONS_PER_IMAGE", 5, "TEST.GROW_LIMITS", True]
+    cfg = Predictor("run", opts=given).detector.cfg
+    assert (cfg.INPUT.PIXEL_SCALE, cfg.TEST.GROW_LIMITS) == (0, True)
+
+
 def test_a_scale_at_which_nothing_can_be_found_is_named(capsys):
     assert train(DIAGNET, sparse("data"), "run", INPUT__SPAN=1) == 0
     assert "will see the median object at 0.6 px" in capsys.readouterr().err
