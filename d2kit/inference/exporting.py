@@ -44,7 +44,8 @@ def export(run: Path, output: Path, image_inputs: Sequence[str] = ()) -> None:
     if output.suffix.lower() != ".onnx":
         raise UserError(f"{output}: the output's name must end in .onnx")
     check_replaceable(output, _MARK, command="export")
-    opts = ["SPEED.FAST", True, "TEST.AUG.ENABLED", False]
+    # The file makes one pass, so it is compared with a predictor that does too.
+    opts = ["SPEED.FAST", True, "TEST.AUG.ENABLED", False, "TEST.GROW_LIMITS", False]
     predictor = Predictor(run, device="cpu", fp32=True, opts=opts)
     detector = predictor.detector
     _check_exportable(detector, run)
@@ -84,6 +85,7 @@ def _tiling(detector: Detector) -> dict[str, Any]:
     return {
         "tile": short or long,
         "overlap": preprocess.overlap,
+        "max_detections": detector.cfg.TEST.DETECTIONS_PER_IMAGE,
         "pixel_scale": resizing.pixel_scale or typical,
         "longer_side": None if resizing.pixel_scale else round(resizing.limits[1]),
     }

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 
 from d2kit import Predictor
+from d2kit.cli import main
 from d2kit.inference import detector
 
 LIMIT = "TEST.DETECTIONS_PER_IMAGE"
@@ -32,3 +34,13 @@ def test_limits_grow_until_they_cut_nothing(run, crowd):
 def test_a_limit_that_is_given_is_kept_and_named_when_it_cuts(run, crowd, caplog):
     assert len(likely(Predictor(run, opts=[LIMIT, 1]), crowd)) == 1
     assert "TEST.GROW_LIMITS True" in caplog.text
+
+
+def test_an_export_is_checked_under_its_own_limit(run, crowd, monkeypatch):
+    checkpoint = torch.load(run / "model_final.pth")
+    checkpoint["config"] = checkpoint["config"].replace("GROW_LIMITS: false", "GROW_LIMITS: true")
+    torch.save(checkpoint, "growing.pth")
+    monkeypatch.setattr(detector, "_LIKELY", 0)
+    monkeypatch.setattr(detector, "_HIGHEST_LIMIT", 40)
+    assert Predictor("growing.pth").detector.cfg.TEST.GROW_LIMITS
+    assert main(["export", "growing.pth", "--output", "a.onnx", "--images", str(crowd)]) == 0
