@@ -78,12 +78,6 @@ def read_image(path: str | Path, levels: Levels | None = None, page: int = 0) ->
     return image[:, :]
 
 
-def read_samples(path: str | Path) -> np.ndarray:
-    """The first page's stored values (H, W, bands), upright and without alpha."""
-    with _naming_faults(path):
-        return _samples(path, Levels(), 0)
-
-
 def extent_of(path: str | Path, levels: Levels) -> Extent | None:
     """The values of an image's chosen bands; None if they have 8 bits."""
     with _naming_faults(path):

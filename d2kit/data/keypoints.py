@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+# A predicted point counts as seen above this score, as in Detectron2's Visualizer.
+LIKELY_POINT = 0.05
 _SIDES = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from pycocotools import mask as mask_util
 
 from ..data.records import Kind, Split
+from ..ops.neighbours import xyxy
 from .crowded import MAX_PAIRS, parts
 
 
@@ -52,8 +53,7 @@ def match_image(
     objects = split.objects(index)
     if len(objects) * len(boxes) <= MAX_PAIRS:
         return _match(split, objects, boxes, labels, threshold, across_classes)
-    corners = np.concatenate([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], axis=1)
-    of_objects, of_boxes = parts(split.boxes[objects], corners, boxes[:, 2:].prod(1))
+    of_objects, of_boxes = parts(split.boxes[objects], xyxy(boxes), boxes[:, 2:].prod(1))
     claimed = np.full(len(boxes), -1)
     for part in np.unique(of_boxes):
         own, among = of_boxes == part, objects[of_objects == part]

@@ -13,6 +13,7 @@ from pycocotools import mask as mask_util
 
 from ..data.keypoints import to_coco
 from ..data.records import Kind, Split
+from ..ops.neighbours import xyxy
 from .crowded import MAX_PAIRS, parts
 
 # A COCO result in which "image_id" indexes a split's images and "category_id" its classes.
@@ -161,7 +162,7 @@ def _divided(
 
 def _corners(rows: _Rows) -> np.ndarray:
     boxes = np.array([row.get("bbox") or mask_util.toBbox(row["segmentation"]) for row in rows])
-    return np.concatenate([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], 1)
+    return xyxy(boxes)
 
 
 def _detection(result: Result, ids: list[int], task: str) -> dict[str, Any]:

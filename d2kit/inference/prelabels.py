@@ -13,7 +13,7 @@ from PIL import Image
 from torchvision.ops import nms
 
 from ..data.cleaning import clean
-from ..data.keypoints import Skeleton
+from ..data.keypoints import LIKELY_POINT, Skeleton
 from ..data.raw import RawSplit
 from ..data.writers import write_dataset
 from ..data.writers.outlines import joined
@@ -24,7 +24,6 @@ from .streaming import Frame
 _TOLERANCE = 0.15
 # Of two classes on boxes that overlap this much, one would lie hidden under the other.
 _SAME_OBJECT = 0.9
-_LIKELY_POINT = 0.05
 
 
 def check_empty(folder: Path) -> None:
@@ -53,7 +52,7 @@ class Prelabels(ExitStack):
             mask = _polygons(found.mask_probs[i].numpy(), box) if found.has("mask_probs") else b""
             if found.has("pred_keypoints"):
                 points = found.pred_keypoints[i].double().numpy().round(2)
-                points[:, 2] = np.where(found.pred_keypoints[i, :, 2] > _LIKELY_POINT, 2, 0)
+                points[:, 2] = np.where(found.pred_keypoints[i, :, 2] > LIKELY_POINT, 2, 0)
                 raw.keypoints[len(raw.owners)] = points
             raw.add_object("", label, box, mask=mask)
 

@@ -10,6 +10,11 @@ def meeting_pairs(boxes: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np
     return own, found
 
 
+def xyxy(boxes: np.ndarray) -> np.ndarray:
+    """From COCO's x, y, width and height."""
+    return np.concatenate([boxes[..., :2], boxes[..., :2] + boxes[..., 2:]], -1)
+
+
 def area(boxes: np.ndarray) -> np.ndarray:
     return (boxes[..., 2:] - boxes[..., :2]).clip(min=0).prod(-1)
 

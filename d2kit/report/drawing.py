@@ -11,6 +11,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from ..data.images import Pixels, open_image
+from ..data.keypoints import LIKELY_POINT
 from ..data.levels import Levels
 from ..data.records import Kind, Split
 from ..ops import segmentations
@@ -20,7 +21,6 @@ from .palette import GREY, Colour, class_colour, instance_colours
 from .style import AUTO, Style
 
 _WHITE = (255, 255, 255)
-_KEYPOINT_THRESHOLD = 0.05  # as in Detectron2's Visualizer
 
 
 def draw(
@@ -97,7 +97,7 @@ def draw_truth(split: Split, index: int, longest: int, levels: Levels | None = N
 
 def _likely_keypoints(result: dict) -> np.ndarray:
     points = np.reshape(result.get("keypoints", []), (-1, 3))
-    return points + [0.5, 0.5, -_KEYPOINT_THRESHOLD]
+    return points + [0.5, 0.5, -LIKELY_POINT]
 
 
 def corners(results: Sequence[dict]) -> np.ndarray:

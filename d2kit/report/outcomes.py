@@ -12,6 +12,7 @@ import numpy as np
 from ..data.records import Kind, Split
 from ..evaluation.matching import match_image
 from ..evaluation.scoring import Result
+from ..ops.neighbours import xyxy
 
 MATCHING_IOU = 0.5
 
@@ -40,7 +41,7 @@ class Detections:
 
     @property
     def corners(self) -> np.ndarray:
-        return np.hstack([self.boxes[:, :2], self.boxes[:, :2] + self.boxes[:, 2:]])
+        return xyxy(self.boxes)
 
     def span(self, image: int) -> slice:
         return slice(*np.searchsorted(self.owners, [image, image + 1]).tolist())
