@@ -81,7 +81,7 @@ class APN(FPN):
                 self.fusion[level].load_state_dict(self.fpn_fusion(index))
         # A linear lateral that does not narrow its input folds into the mix too, which spares
         # the largest map of the neck a pass in each direction.
-        self._fold_finest = (
+        self._can_fold_finest = (
             fusion == "conv" and not norm and shapes[in_features[0]].channels <= out_channels
         )
 
@@ -106,6 +106,10 @@ class APN(FPN):
         if self.test_square and not self.training:
             return self.test_square
         return self._size_divisibility
+
+    @property
+    def _fold_finest(self) -> bool:
+        return self._can_fold_finest and not torch.jit.is_tracing()
 
     def fpn_fusion(self, index: int) -> dict[str, Tensor]:
         """The fusion weights with which level ``index`` is FPN's: the sum of stages >= index."""
@@ -149,13 +153,13 @@ class APN(FPN):
             for s in reversed(range(len(stages))):
                 mixed = self._mix(pooled[s][max(index - s, 0)], s, level, gates)
                 if fused is None:
-                    fused = (
-                        mixed + self.fusion[level].bias.to(mixed.dtype) if self.fusion else mixed
-                    )
+                    fused = mixed
+                    if self.fusion:
+                        fused = fused + self.fusion[level].bias[:, None, None].to(mixed.dtype)
                 else:
                     fused = _add_upsampled(mixed, fused) if s >= index else mixed + fused
             assert fused is not None
-            outputs.append(self.output_convs[-1 - index](fused.permute(0, 3, 1, 2)))
+            outputs.append(self.output_convs[-1 - index](fused))
         return outputs
 
     def _means(self, coarse: list[Tensor], images: Tensor) -> Tensor:
@@ -173,11 +177,13 @@ class APN(FPN):
         return torch.cat(means, dim=1)
 
     def _mix(self, x: Tensor, stage: int, level: str, gates: Tensor | None) -> Tensor:
-        """The share (N, H, W, C) of one stage, given as (N, C', H, W), in a level."""
-        x = x.permute(0, 2, 3, 1)
+        """The share (N, C, H, W) of one stage, given as (N, C', H, W), in a level."""
         block = slice(stage * self.channels, (stage + 1) * self.channels)
-        if not self.fusion:
-            return x if gates is None else x * gates[:, None, None, block].to(x.dtype)
+        # The runtimes of an exported graph are fastest at constant weights.
+        if not self.fusion or torch.jit.is_tracing():
+            x = x if gates is None else x * gates[:, block, None, None].to(x.dtype)
+            return F.conv2d(x, self.fusion[level].weight[:, block, None, None]) if self.fusion else x
+        x = x.permute(0, 2, 3, 1)
         weight = self.fusion[level].weight[:, block].t()  # (C, C), or (N, C, C) once gated
         if gates is not None:
             weight = gates[:, block, None] * weight
@@ -187,11 +193,14 @@ class APN(FPN):
             mixed = mixed + (lateral.bias[None] @ weight).to(mixed.dtype)
         else:
             mixed = x.flatten(1, 2) @ weight
-        return mixed.reshape(x.shape[0], x.shape[1], x.shape[2], self.channels)
+        return mixed.reshape(x.shape[0], x.shape[1], x.shape[2], self.channels).permute(0, 3, 1, 2)
 
 
 def _add_upsampled(fine: Tensor, coarse: Tensor) -> Tensor:
-    """``fine`` (N, 2H, 2W, C) plus the nearest upsampling of ``coarse`` (N, H, W, C)."""
-    n, h, w, c = coarse.shape
+    """``fine`` (N, C, 2H, 2W) plus the nearest upsampling of ``coarse`` (N, C, H, W)."""
+    if torch.jit.is_tracing():
+        return fine + F.interpolate(coarse, scale_factor=2.0)
+    n, c, h, w = coarse.shape
+    fine, coarse = fine.permute(0, 2, 3, 1), coarse.permute(0, 2, 3, 1)
     total = fine.reshape(n, h, 2, w, 2, c) + coarse[:, :, None, :, None]
-    return total.reshape(n, 2 * h, 2 * w, c)
+    return total.reshape(n, 2 * h, 2 * w, c).permute(0, 3, 1, 2)

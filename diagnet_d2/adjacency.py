@@ -20,7 +20,7 @@ def propagate(nodes: Tensor, values: Tensor) -> Tensor:
         nodes: (B, N, L).
         values: (B, N, E).
     """
-    unit = F.normalize(nodes, dim=2, eps=1e-6).to(values.dtype)
+    unit = (nodes / nodes.norm(dim=2, keepdim=True).clamp(min=1e-6)).to(values.dtype)
     with torch.autocast(nodes.device.type, enabled=False):
         if torch.is_grad_enabled():
             return _Propagate.apply(unit, values)
@@ -28,6 +28,8 @@ def propagate(nodes: Tensor, values: Tensor) -> Tensor:
 
 
 def _groups(*tensors: Tensor) -> list[tuple[Tensor, ...]]:
+    if torch.jit.is_tracing():  # A trace would keep the number of groups.
+        return [tensors]
     size = max(_GROUP_ENTRIES // int(tensors[0].shape[1]) ** 2, 1)
     return list(zip(*(t.split(size) for t in tensors), strict=True))
 

@@ -8,7 +8,6 @@ Shapes: B images, N nodes, L features.
 import math
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -46,17 +45,14 @@ class GraphBlock(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Graph]:
         """Map (B, L, H, W) to ``Y``, or ``X + gain * Y``, of the same shape, and its graph."""
         x = self.norm(x)
-        size, grid = (int(x.shape[2]), int(x.shape[3])), (self.grid, self.grid)
+        size, grid = (x.shape[2], x.shape[3]), (self.grid, self.grid)
         nodes = pool_to(x, self.grid).permute(0, 2, 3, 1).flatten(1, 2)
         graph = Graph(nodes, self.predict(nodes))
 
-        y = graph.prediction
-        if self.gain is not None:
-            y = y * self.gain.to(y.dtype)
-        y = y.reshape(-1, *grid, y.shape[2]).permute(0, 3, 1, 2)
-        if size != grid:
+        y = graph.prediction.reshape(-1, *grid, int(x.shape[1])).permute(0, 3, 1, 2)
+        if _is_free(size[0]) or size != grid:
             y = resize_nearest(y, size)
-        return (y if self.gain is None else x + y), graph
+        return (y if self.gain is None else x + y * self.gain[:, None, None].to(y.dtype)), graph
 
     def predict(self, nodes: Tensor) -> Tensor:
         """Eq. 1-3 on nodes (B, N, L), as ``(W_pred^T H) (H^T X)``."""
@@ -67,15 +63,22 @@ class GraphBlock(nn.Module):
         return (mixed @ context).tanh()
 
 
+def _is_free(length: int | Tensor) -> bool:
+    """Whether a length is being traced, so that the graph must hold for any other."""
+    return isinstance(length, Tensor)
+
+
 def pool_to(x: Tensor, grid: int) -> Tensor:
     """Average (B, L, H, W) onto (B, L, grid, grid)."""
-    height, width = int(x.shape[2]), int(x.shape[3])
-    if height == width == grid:
-        return x
-    if height % grid == 0 and width % grid == 0:
-        return F.avg_pool2d(x, (height // grid, width // grid))
+    height, width = x.shape[2:]
+    if not _is_free(height) and height % grid == 0 and width % grid == 0:
+        return x if height == width == grid else F.avg_pool2d(x, (height // grid, width // grid))
     # Adaptive average pooling as two products, which unlike the operator can be exported.
-    return _pooling(height, grid, x) @ x @ _pooling(width, grid, x).t()
+    channels = int(x.shape[1])
+    rows = _pooling(height, grid, x) @ x.permute(0, 2, 3, 1).flatten(2)
+    rows = rows.reshape(-1, grid, width, channels).transpose(1, 2).flatten(2)
+    cells = _pooling(width, grid, x) @ rows
+    return cells.reshape(-1, grid, grid, channels).permute(0, 3, 2, 1)
 
 
 def _pooling(length: int, grid: int, like: Tensor) -> Tensor:
@@ -90,14 +93,14 @@ def resize_nearest(x: Tensor, size: tuple[int, int]) -> Tensor:
     """Resize (B, L, H, W) in its own dtype, which autocast would widen."""
     if torch.jit.is_tracing():
         # ONNX's Resize rounds otherwise, and at some sizes would pick neighbouring cells.
-        rows = _nearest_cells(int(x.shape[2]), size[0]).to(x.device)
-        columns = _nearest_cells(int(x.shape[3]), size[1]).to(x.device)
-        return x.index_select(2, rows).index_select(3, columns)
+        rows, columns = _nearest_cells(x.shape[2], size[0]), _nearest_cells(x.shape[3], size[1])
+        cells = x.permute(0, 2, 3, 1).index_select(1, rows).index_select(2, columns)
+        return cells.permute(0, 3, 1, 2)
     with torch.autocast(x.device.type, enabled=False):
         return F.interpolate(x, size=size, mode="nearest")
 
 
 def _nearest_cells(cells: int, length: int) -> Tensor:
     """The cell that ``F.interpolate`` reads for each of ``length`` positions; it uses float32."""
-    positions = np.arange(length, dtype=np.float32) * (np.float32(cells) / np.float32(length))
-    return torch.from_numpy(np.minimum(positions.astype(np.int64), cells - 1))
+    scale = torch.as_tensor(cells).float() / torch.as_tensor(length).float()
+    return (torch.arange(length).float() * scale).floor().long()

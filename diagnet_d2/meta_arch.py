@@ -3,7 +3,6 @@
 Shapes: B images, G padded boxes an image, A predicted boxes, K classes.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,7 +17,7 @@ from .diagonal import DiagonalLoss
 from .heads import AnchorFreeHead, FullyConnectedHead
 from .neck import DiagNeck
 from .padded import pad_instances, to_instances
-from .selection import library_nms, select_detections
+from .selection import select_detections
 
 _HEADS = {"anchor_free": AnchorFreeHead, "fc": FullyConnectedHead}
 
@@ -167,17 +166,13 @@ class DiagNet(nn.Module):
         detection = self.head.losses(outputs, gt_boxes, gt_classes)
         return losses | {name: self.detection_weight * loss for name, loss in detection.items()}
 
-    def detect(
-        self, images: Tensor, image_sizes: Tensor, nms: Callable[..., Tensor] = library_nms
-    ) -> dict[str, Tensor]:
+    def detect(self, images: Tensor, image_sizes: Tensor) -> dict[str, Tensor]:
         """What :func:`select_detections` gives, for normalised images and their sizes (B, 2)."""
-        return self.select(*self.candidates(images), image_sizes, nms)
+        return select_detections(*self.candidates(images), image_sizes, *self.selection_limits)
 
-    def select(
-        self, boxes: Tensor, scores: Tensor, image_sizes: Tensor, nms: Callable[..., Tensor]
-    ) -> dict[str, Tensor]:
-        limits = self.test_score_thresh, self.test_nms_thresh, self.max_detections_per_image
-        return select_detections(boxes, scores, image_sizes, *limits, nms)
+    @property
+    def selection_limits(self) -> tuple[float, float, int]:
+        return self.test_score_thresh, self.test_nms_thresh, self.max_detections_per_image
 
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Boxes (B, A, 4) and scores (B, A, K) before NMS, for normalised images (B, 3, H, W)."""

@@ -99,7 +99,7 @@ class DiagNeck(Backbone):
         if self.outputs:
             levels = list(levels)
             for i in reversed(range(len(levels) - 1)):
-                size = (int(levels[i].shape[2]), int(levels[i].shape[3]))
+                size = (levels[i].shape[2], levels[i].shape[3])
                 levels[i] = levels[i] + resize_nearest(levels[i + 1], size)
             levels = [conv(level) for conv, level in zip(self.outputs, levels, strict=True)]
         return dict(zip(self._out_features, levels, strict=True))

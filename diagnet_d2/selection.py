@@ -17,12 +17,21 @@ def nms_candidates(limit: int) -> int:
 
 def take(values: Tensor, index: Tensor) -> Tensor:
     """Rows ``index`` (N, M) of ``values`` (N, A, C)."""
+    if torch.jit.is_tracing():  # Not every runtime expands an index correctly.
+        rows = index + torch.arange(index.shape[0])[:, None] * values.shape[1]
+        return values.flatten(0, 1).index_select(0, rows.flatten()).view(*index.shape, -1)
     return values.gather(1, index[..., None].expand(-1, -1, values.shape[2]))
 
 
 def clip(boxes: Tensor, image_sizes: Tensor) -> Tensor:
     """Clip ``boxes`` (N, A, 4) to the heights and widths ``image_sizes`` (N, 2)."""
-    return torch.minimum(boxes.clamp(min=0), image_sizes.flip(1).repeat(1, 2)[:, None].float())
+    heights, widths = image_sizes[:, None].float().split(1, dim=2)
+    return torch.minimum(boxes.clamp(min=0), torch.cat([widths, heights] * 2, 2))
+
+
+def is_finite(values: Tensor) -> Tensor:
+    """``Tensor.isfinite``, in operators that every runtime has."""
+    return values.abs() < torch.inf
 
 
 def library_nms(
@@ -46,7 +55,7 @@ def library_nms(
 
 def select_detections(
     boxes: Tensor, scores: Tensor, image_sizes: Tensor, score_thresh: float, nms_thresh: float,
-    limit: int, nms: Callable[..., Tensor] = library_nms,
+    limit: int, nms: Callable[..., Tensor] = library_nms, candidates: int = 0,
 ) -> dict[str, Tensor]:  # fmt: skip
     """Threshold, clip and apply NMS by class.
 
@@ -54,16 +63,18 @@ def select_detections(
         boxes: (N, A, 4), or (N, A * K, 4) with a box for each class.
         scores: (N, A, K).
         nms: does what :func:`library_nms` does.
+        candidates: above 0, how many pairs enter NMS, in place of :func:`nms_candidates`.
 
     Returns:
         "boxes" (N, D, 4), "scores" (N, D) falling, with -1 in empty slots, "classes" (N, D).
     """
     per_box, classes = int(scores.shape[1]), int(scores.shape[2])
-    candidates = min(nms_candidates(limit), per_box * classes)
+    candidates = min(candidates or nms_candidates(limit), per_box * classes)
     scores, index = torch.where(scores > score_thresh, scores, -1).flatten(1).topk(candidates)
-    rows, labels = index // classes, index % classes
+    labels = index % classes
+    rows = (index - labels).div(classes, rounding_mode="trunc")  # Exact in any runtime.
     boxes = take(boxes, index if int(boxes.shape[1]) > per_box else rows)
-    valid = (scores >= 0) & boxes.sum(2).isfinite()
+    valid = (scores >= 0) & is_finite(boxes.sum(2))
     boxes = clip(boxes, image_sizes)
     keep = nms(boxes, labels, valid, nms_thresh, limit)
     scores, index = torch.where(keep, scores, -1).topk(min(limit, candidates))

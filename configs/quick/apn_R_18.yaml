@@ -22,6 +22,7 @@ DATASETS:
 INPUT:
   # In similar time, 320 px mosaics give 25.9 AP on VOC; 384 px, 22.9; no letterbox, 21.2 at most.
   LETTERBOX: 320
+  TEST_SQUARE: auto
   MOSAIC: 0.5
   SCALE: 0.5
   SHIFT: 0.1
@@ -32,4 +33,3 @@ SOLVER:
   BACKBONE_LR_FACTOR: 0.1
   EPOCHS: 25
   ITER_RANGE: [800, 2400]
-TEST: {AMP: false}

@@ -35,7 +35,6 @@ AUTO_BY_DEFAULT = (
 # These say what model there is and what it sees, so scoring cannot do without them.
 AUTO_IN_MODEL = (
     "INPUT.LETTERBOX",
-    "INPUT.TEST_SQUARE",
     "INPUT.WINDOW",
     "MODEL.DIAGNET.HEAD.IN_FEATURES",
     "MODEL.FOUNDATION.CHANNELS",
@@ -48,6 +47,7 @@ AUTO_KEYS = (
     *AUTO_IN_MODEL,
     "INPUT.MOSAIC",
     "INPUT.SCALE",
+    "INPUT.TEST_SQUARE",
     "INPUT.TEST_ZOOM",
     "MODEL.FOUNDATION.BOXES_PER_IMAGE",
     "MODEL.FOUNDATION.MASKS_PER_IMAGE",
@@ -99,12 +99,12 @@ def add_d2kit_config(cfg: CfgNode) -> None:
     cfg.INPUT.SCALE = 0.0
     cfg.INPUT.SHIFT = 0.0
     # With LETTERBOX: train on windows whose height and width are these shares of its side, placed
-    # at random, and pad test images by their own size. Empty trains and tests on the whole square.
+    # at random. Empty trains on the whole square.
     cfg.INPUT.WINDOW = []
     # With WINDOW: make images wider or taller by up to this share.
     cfg.INPUT.STRETCH = 0.0
-    # With WINDOW: pad test images to the whole letterbox, as is done without a window.
-    cfg.INPUT.TEST_SQUARE = False
+    # With LETTERBOX: pad test images to the whole square, and not by their own size.
+    cfg.INPUT.TEST_SQUARE = True
     # Run the frozen network under the neck once on each image, and augment its maps.
     cfg.INPUT.WARP_FEATURES = False
     # In a stored config: for MIN_SIZE_TEST and MAX_SIZE_TEST, the run's own value and the one that
@@ -150,7 +150,7 @@ def add_d2kit_config(cfg: CfgNode) -> None:
     cfg.SOLVER.CHECKPOINTS_KEPT = 2
     # Names in HOOK_REGISTRY.
     cfg.SOLVER.HOOKS = []
-    # bfloat16 where the device has it, for training and for testing.
+    # bfloat16 where the device has it. A GPU without it trains in float16.
     cfg.SOLVER.AMP.ENABLED = True
     cfg.TEST.AMP = True
     # An image that is larger than this at its scale is tested in tiles. 0 is the test size.
@@ -168,6 +168,8 @@ def add_d2kit_config(cfg: CfgNode) -> None:
     # "auto" compiles a GPU run that is long enough to gain from it; or "always", or "never".
     cfg.SPEED.COMPILE = "auto"
     cfg.SPEED.CUDA_GRAPHS = True
+    # What runs a network that is not being trained: "pytorch", "openvino" or "auto".
+    cfg.SPEED.RUNTIME = "auto"
 
     cfg.SEED = 0
     add_foundation_config(cfg)

@@ -74,7 +74,8 @@ def unused_keys(cfg: CfgNode, read_by_model: Collection[str] | None) -> dict[str
         (not stepwise, ("SOLVER.STEPS", "SOLVER.GAMMA"), scheduler),
         (stepwise, ("SOLVER.BASE_LR_END", "SOLVER.HOLD"), scheduler),
         (has_windows, ("INPUT.SHIFT",), "training takes windows, which lie anywhere on an image"),
-        (not cfg.INPUT.WINDOW, ("INPUT.STRETCH", "INPUT.TEST_SQUARE"), "there is no INPUT.WINDOW"),
+        (not cfg.INPUT.WINDOW, ("INPUT.STRETCH",), "there is no INPUT.WINDOW"),
+        (not cfg.INPUT.LETTERBOX, ("INPUT.TEST_SQUARE",), "there is no INPUT.LETTERBOX"),
         (not solver.TUNE.BLOCKS, ("SOLVER.TUNE.FROM",), "SOLVER.TUNE.BLOCKS is 0"),
         (
             not cfg.INPUT.WARP_FEATURES,

@@ -27,6 +27,7 @@ _CHOICES: dict[str, tuple] = {
     "SOLVER.OPTIMIZER": ("SGD", "AdamW", "Muon"),
     "SOLVER.WARMUP_METHOD": ("linear", "constant"),
     "SPEED.COMPILE": ("auto", "always", "never"),
+    "SPEED.RUNTIME": ("auto", "pytorch", "openvino"),
 }
 _POSITIVE = (
     "SOLVER.ACCUMULATION",

@@ -155,7 +155,7 @@ class Preprocessor(NamedTuple):
             resizing, trained_sides = resizing._replace(pixel_scale=float(test.SCALE)), ()
         # Without a short side, Detectron2 keeps an image as it is, however large.
         tile = padded_size(math.ceil(test.TILE * zoom)) or (long if short else _WHOLE_UP_TO)
-        square = bool(side) and (settings.TEST_SQUARE or not settings.WINDOW)
+        square = bool(side) and settings.TEST_SQUARE
         overlap = min(round(test.TILE_OVERLAP * zoom), tile // 2)
         return cls(resizing, tile, overlap, square, trained_sides, test.SCALE, test.AUG.ENABLED)
 

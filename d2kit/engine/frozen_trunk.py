@@ -1,20 +1,21 @@
 """The phase in which the pretrained part does not run: its maps come from the feature cache."""
 
 import copy
-import hashlib
+from functools import cached_property
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode
 from detectron2.utils import comm
-from torch import nn
 
 from ..data.feature_cache import FeatureCache, Maps
 from ..data.image_store import ImageStore
 from ..data.views import Resizing
 from ..data.warping import warped_maps
+from ..inference.compiled_cache import digest_of
+from ..inference.runtimes import Dense, under_openvino, uses_openvino
 from ..modeling.interface import MAPS_PREFIX, PaddedModel
-from ..modeling.speed.folding import fold_for_inference
+from ..modeling.speed.folding import cast_weights, fold_for_inference
 from ..modeling.speed.precision import autocast, can_train_in_bf16, has_bf16
 from ..ops.batch import Batch
 from ..utils.errors import UserError
@@ -23,19 +24,20 @@ from ..utils.sizes import padded_size
 
 class FrozenTrunk:
     def __init__(self, cfg: CfgNode, model: PaddedModel, images: ImageStore) -> None:
-        self.model, self.device = model, torch.device(cfg.MODEL.DEVICE)
-        trunk: Any = model.pretrained_part()
+        self.cfg, self.model, self.device = cfg, model, torch.device(cfg.MODEL.DEVICE)
         self.half = cfg.SOLVER.AMP.ENABLED and has_bf16(self.device)
-        # A copy whose weights are cast once, and not again for each image.
-        self.trunk = copy.deepcopy(trunk).eval().requires_grad_(False)
-        fold_for_inference(self.trunk, torch.bfloat16 if self.half else torch.float32)
+        # A copy, which is folded and cast, and which a second phase leaves alone.
+        self.trunk: Any = copy.deepcopy(model.pretrained_part()).eval().requires_grad_(False)
+        self._is_compiled = model.traces_at_any_size() and uses_openvino(cfg, model, 0)
+        pixels = [cfg.INPUT.FORMAT, cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD]
+        arithmetic = [self.half, self.device.type, cfg.SPEED.FAST, self._is_compiled]
         self.cache = FeatureCache(
             images,
             Resizing.in_training(cfg.INPUT),
             padded_size(cfg.INPUT.LETTERBOX or cfg.INPUT.MAX_SIZE_TRAIN),
             self.trunk.output_shape(),
             self._compute,
-            self._digest(cfg, trunk),
+            digest_of(self.trunk, [pixels, arithmetic]),
             cfg.DATALOADER.FEATURE_CACHE_GB * 2**30,
         )
 
@@ -54,18 +56,24 @@ class FrozenTrunk:
 
     @torch.no_grad()
     def _compute(self, batch: Batch) -> Maps:
-        images = self.model.normalized({name: x.to(self.device) for name, x in batch.items()})
+        run = self._fastest_maps
         with autocast(self.device, self.half):
-            maps = self.trunk(images)
+            maps = run({name: x.to(self.device) for name, x in batch.items()})
         return {name: value[0].permute(1, 2, 0) for name, value in maps.items()}
 
-    def _digest(self, cfg: CfgNode, trunk: nn.Module) -> str:
-        pixels = [cfg.INPUT.FORMAT, cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD]
-        arithmetic = [self.half, self.device.type, cfg.SPEED.FAST, str(torch.__version__)]
-        digest = hashlib.sha256(repr([pixels, arithmetic, trunk]).encode())
-        for value in trunk.state_dict().values():
-            digest.update(value.detach().cpu().contiguous().numpy())
-        return digest.hexdigest()
+    @cached_property
+    def _fastest_maps(self) -> Dense:
+        """Made on first use, since the cache may hold every image already."""
+        fold_for_inference(self.trunk)
+        run: Dense = self._maps
+        if self._is_compiled:
+            run = under_openvino(run, self.trunk, self.cfg, self.half)
+        if self.half:
+            cast_weights(self.trunk, torch.bfloat16)
+        return run
+
+    def _maps(self, batch: Batch) -> Maps:
+        return self.trunk(self.model.normalized(batch))
 
 
 def check_frozen(model: PaddedModel) -> None:

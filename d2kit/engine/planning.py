@@ -10,6 +10,8 @@ from typing import Any
 
 from tabulate import tabulate
 
+from timm_d2 import traces_at_any_size
+
 from ..config import AUTO, Plan, Settings
 from ..config.defaults import AUTO_IN_MODEL
 from ..config.settings import CLASS_COUNTS, command_line
@@ -63,6 +65,7 @@ def make_plan(asked: Settings, data: Statistics, needs: Needs, machine: Machine)
         _choose_the_phases(settings)
     elif open_keys := [key for key in AUTO_IN_MODEL if settings.is_auto(key)]:
         raise UserError(f"{open_keys[0]} is auto, and scoring has no training data to choose by")
+    _choose_the_padding(settings, needs)
     suit_the_mapper(settings, data)
     drop_foreign_expectations(settings)
     choose_the_rest(settings, data)
@@ -167,6 +170,17 @@ def _take_the_classes(settings: Settings, data: Statistics) -> None:
         # Stock configs must state a count, and so a user's own often holds an old one.
         given = f"the data has {count} classes, not {settings[key]}"
         settings.choose(key, count, given if key in settings.given else "")
+
+
+def _choose_the_padding(settings: Settings, needs: Needs) -> None:
+    if not settings.is_auto("INPUT.TEST_SQUARE"):
+        return
+    read, reason = needs.keys_read or (), ""
+    if "MODEL.TIMM.NAME" in read and not traces_at_any_size(settings["MODEL.TIMM.NAME"]):
+        reason = "this network exports at one size only"
+    elif settings["MODEL.DIAGNET.HEAD.NAME"] == "fc" or not settings["MODEL.DIAGNET.RESIDUAL"]:
+        reason = "this model's cells are fixed parts of the square"
+    settings.choose("INPUT.TEST_SQUARE", bool(reason), reason)
 
 
 def _choose_the_phases(settings: Settings) -> None:

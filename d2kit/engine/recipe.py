@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from timm_d2 import traces_at_any_size
-
 from ..checkpoint.weights import TIMM_SCHEME
 from ..config import Settings
 from ..data.scale import LARGE, DefaultView, default_view
@@ -80,10 +78,6 @@ def choose_recipe(settings: Settings, train: SplitStatistics, device: str, proce
     choose_scale(settings, train, view if is_default_model else None)
     seen = _Seen.of(settings, train)
     _choose_window(settings, train, view, seen)
-    if settings.is_auto("INPUT.TEST_SQUARE"):
-        square = not traces_at_any_size(settings["MODEL.TIMM.NAME"])
-        reason = "this network exports at one size only" if square else ""
-        _choose(settings, reason, {"INPUT.TEST_SQUARE": square})
     _choose_widths(settings, seen)
     _choose_augmentation(settings, view, seen)
     _choose_length(settings, seen, device, processes)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from detectron2.evaluation import DatasetEvaluator, DatasetEvaluators
 from detectron2.utils import comm
 from tqdm import tqdm
@@ -38,12 +39,13 @@ class _TestBatches:
     levels: Levels
     preprocess: Preprocessor
     batch_size: int
+    order: np.ndarray
 
     def __getitem__(self, first: int) -> tuple[list[Record], list[Batch | Pixels]]:
-        chosen = slice(first, first + self.batch_size)
-        ids, files = self.split.image_ids[chosen], self.split.files[chosen]
-        records = [{"image_id": i, "file_name": file} for i, file in zip(ids, files, strict=True)]
-        return records, self.preprocess([open_image(file, self.levels) for file in files])
+        ids, files = self.split.image_ids, self.split.files
+        chosen = self.order[first : first + self.batch_size].tolist()
+        records = [{"image_id": ids[i], "file_name": files[i]} for i in chosen]
+        return records, self.preprocess([open_image(files[i], self.levels) for i in chosen])
 
 
 @dataclass
@@ -114,7 +116,9 @@ def _own_share(dataset: Any, images: int, step: int, detector: Detector) -> Iter
 
 
 def _detected(detector: Detector, split: Split) -> _Outputs:
-    dataset = _TestBatches(split, detector.levels, detector.preprocess, detector.batch_size)
+    # Images of one shape become neighbours, and so share batches.
+    order = np.argsort(split.sizes[:, 0] / split.sizes[:, 1], kind="stable")
+    dataset = _TestBatches(split, detector.levels, detector.preprocess, detector.batch_size, order)
     for records, batches in _own_share(dataset, len(split), detector.batch_size, detector):
         yield records, [{"instances": instances} for instances in detector(batches)]
 

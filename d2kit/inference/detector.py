@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -20,8 +19,7 @@ from ..data.images import Pixels
 from ..data.levels import Levels
 from ..data.views import Preprocessor, to_output_size
 from ..modeling.building import build_model
-from ..modeling.interface import PaddedModel
-from ..modeling.speed.folding import fold_for_inference
+from ..modeling.speed.folding import cast_weights, fold_for_inference
 from ..modeling.speed.graphs import Graphed
 from ..modeling.speed.precision import autocast, has_bf16
 from ..ops.batch import Batch
@@ -29,6 +27,7 @@ from ..ops.boxes import MAX_KERNEL_BOXES
 from ..ops.dispatch import has_kernels
 from ..utils.errors import UserError
 from .augmenting import Augmented
+from .runtimes import Dense, Tensors, under_openvino, uses_openvino
 from .tiling import Tiler
 
 # A detection with this score is likely an object.
@@ -41,11 +40,6 @@ _HIGHEST_LIMIT = 2**15
 logger = logging.getLogger(__name__)
 
 
-def _detect(model: PaddedModel, amp: bool, batch: Batch) -> dict[str, Tensor]:
-    with torch.no_grad(), autocast(batch["images"].device, amp):
-        return to_output_size(model.detect(batch), batch)
-
-
 class Detector:
     """A trained model, made ready for inference."""
 
@@ -53,25 +47,38 @@ class Detector:
         self.cfg, self.device = cfg, torch.device(cfg.MODEL.DEVICE)
         self.levels, self.preprocess = Levels.from_config(cfg), Preprocessor.from_config(cfg)
         on_gpu = self.device.type == "cuda"
-        # Images of other sizes rarely share a batch, and a graph makes one at a time as fast.
-        self.batch_size = (16 if on_gpu else 4) if cfg.INPUT.LETTERBOX else 1
-
         model = build_model(cfg)
         load_weights(model, weights, fine_tune=False)
-        model.to(self.device).requires_grad_(False)
-        if cfg.SPEED.FAST:
-            half = cfg.TEST.AMP and has_bf16(self.device)
-            fold_for_inference(model, torch.bfloat16 if half else torch.float32)
-        self.model = model.eval()
+        self.model = model.to(self.device).requires_grad_(False).eval()
+        self._dense = self._fastest_dense()
+        # Neighbours of one padded size share a batch.
+        if cfg.INPUT.LETTERBOX:
+            self.batch_size = 16 if on_gpu else 4
+        else:
+            self.batch_size = 4 if on_gpu and model.traceable else 1
+
         self._limit = cfg.TEST.DETECTIONS_PER_IMAGE
-        graphs = cfg.SPEED.CUDA_GRAPHS and self.model.fixed_shapes and has_kernels(self.device)
+        graphs = cfg.SPEED.CUDA_GRAPHS and model.fixed_shapes and has_kernels(self.device)
         graphs = graphs and nms_candidates(self._limit) <= MAX_KERNEL_BOXES
-        self._run = Graphed(partial(_detect, self.model, cfg.TEST.AMP), self.device, graphs)
+        self._graphed = Graphed(self._both_parts, self.device, graphs)
         self._tiler = Tiler(self.preprocess, self._detect_batch, 2**22 if on_gpu else 2**19)
         self._of_image: Callable[[Pixels, float], Instances] = self._tiler
         if cfg.TEST.AUG.ENABLED:
             self._of_image = Augmented(cfg, self._tiler, self._masks, self.model.nms_threshold())
-        self._task, self._has_warned = task_of(cfg), False
+        self._task = task_of(cfg)
+        self._said: set[str] = set()
+
+    def _fastest_dense(self) -> Dense:
+        cfg, model, dense = self.cfg, self.model, self.model.dense
+        if cfg.SPEED.FAST:
+            fold_for_inference(model)
+        half = cfg.TEST.AMP and has_bf16(self.device)
+        if uses_openvino(cfg, model, self.preprocess.square):
+            only_side = 0 if model.traces_at_any_size() else self.preprocess.square
+            dense = under_openvino(dense, model, cfg, half, only_side)
+        if cfg.SPEED.FAST and half:
+            cast_weights(model, torch.bfloat16)
+        return dense
 
     def __call__(self, inputs: Sequence[Batch | Pixels], threshold: float = 0) -> list[Instances]:
         """Detections for each image of :attr:`preprocess`, in its original pixels.
@@ -82,7 +89,8 @@ class Detector:
         results = []
         for item in inputs:
             if isinstance(item, dict):
-                results += [found[found.scores >= threshold] for found in self._detect_batch(item)]
+                each = self._detect_batch(item, threshold)
+                results += [found[found.scores >= threshold] for found in each]
             else:
                 results.append(self._of_image(item, threshold).to(self.device))
         return results
@@ -95,10 +103,9 @@ class Detector:
 
     def _check_task(self) -> None:
         remedy = "Give the run's config.yaml and checkpoint to Detectron2's DefaultPredictor."
-        if self._task == Task.PANOPTIC and not self._has_warned:
-            self._has_warned = True
-            logger.warning(f"These are the model's things, without its stuff. {remedy}")
-        elif self._task not in (Task.OBJECTS, Task.PANOPTIC):
+        if self._task == Task.PANOPTIC:
+            self._warn_once(f"These are the model's things, without its stuff. {remedy}")
+        elif self._task != Task.OBJECTS:
             raise UserError(
                 f"d2kit predicts {Task.OBJECTS.value}, and this model is for {self._task.value}. "
                 + remedy
@@ -109,8 +116,26 @@ class Detector:
         with autocast(self.device, self.cfg.TEST.AMP):
             return self.model.masks(batch, boxes, classes).float()
 
-    def _detect_batch(self, batch: Batch) -> list[Instances]:
-        results = _instances(self._run(batch), batch)
+    @torch.no_grad()
+    def _first_part(self, batch: Batch) -> Tensors:
+        with autocast(self.device, self.cfg.TEST.AMP):
+            return self._dense(batch)
+
+    @torch.no_grad()
+    def _second_part(self, dense: Tensors, batch: Batch, lowest: float = 0) -> Tensors:
+        with autocast(self.device, self.cfg.TEST.AMP):
+            return to_output_size(self.model.finish(dense, batch, lowest), batch)
+
+    def _both_parts(self, batch: Batch) -> Tensors:
+        return self._second_part(self._first_part(batch), batch)
+
+    def _detect_batch(self, batch: Batch, lowest: float = 0) -> list[Instances]:
+        """Only those that score from ``lowest`` up are sure to be there, and whole."""
+        if self.device.type == "cpu":
+            dense = self._first_part(batch)
+            results = as_instances(self._second_part(dense, batch, lowest), batch)
+        else:
+            dense, results = None, as_instances(self._graphed(batch), batch)
         for i, found in enumerate(results):
             limit = self._limit
             while (likely := int((found.scores >= _LIKELY).sum())) >= _FULL * limit:
@@ -118,23 +143,31 @@ class Detector:
                     self._warn_if_cut(likely, limit)
                     break
                 limit = min(max(2 * limit, round(2 * likely / _FULL)), _HIGHEST_LIMIT)
-                alone = {name: value[i : i + 1].to(self.device) for name, value in batch.items()}
+                alone = self._of_one_image(batch, i)
+                own = self._first_part(alone) if dense is None else self._of_one_image(dense, i)
                 with self.model.limited_to(limit):
-                    (found,) = _instances(self._run.function(alone), alone)
+                    (found,) = as_instances(self._second_part(own, alone, lowest), alone)
             results[i] = found
         return results
 
+    def _of_one_image(self, tensors: Tensors, index: int) -> Tensors:
+        return {name: x[index : index + 1].to(self.device) for name, x in tensors.items()}
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            logger.warning(message)
+
     def _warn_if_cut(self, likely: int, limit: int) -> None:
-        if likely >= 0.8 * limit and not self._has_warned:
-            self._has_warned = True
+        if likely >= 0.8 * limit:
             remedy = "a smaller TEST.TILE" if self.cfg.TEST.GROW_LIMITS else "TEST.GROW_LIMITS True"
-            logger.warning(
+            self._warn_once(
                 f"An image may have more objects than the limit of {limit:,} detections lets "
                 f"through. To find all, set {remedy}."
             )
 
 
-def _instances(found: dict[str, Tensor], batch: Batch) -> list[Instances]:
+def as_instances(found: dict[str, Tensor], batch: Batch) -> list[Instances]:
     results = to_instances(found, batch["output_sizes"].tolist())
     for result in results:
         if result.has("pred_masks"):

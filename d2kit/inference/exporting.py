@@ -92,7 +92,7 @@ def _tiling(detector: Detector) -> dict[str, Any]:
 
 
 def _check_exportable(detector: Detector, run: Path) -> None:
-    if not detector.model.fixed_shapes:
+    if not detector.model.traceable:
         raise UserError(
             f"{run}: export takes the default model, DiagNet, and Faster and Mask R-CNN with the "
             "standard heads. Use this model through `d2kit predict`."

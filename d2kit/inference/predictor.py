@@ -193,7 +193,7 @@ def _config(weights: Weights, opts: Sequence[Any], device: str, fp32: bool) -> C
     for key in wishes.given:
         if not key.startswith(_USED) or key.startswith(_FOR_TRAINING):
             raise UserError(f"opts: {key} would have no effect on prediction. Leave it out.")
-        if key in (*AUTO_IN_VIEW, "INPUT.TEST_ZOOM") and wishes.is_auto(key):
+        if key in (*AUTO_IN_VIEW, "INPUT.TEST_SQUARE", "INPUT.TEST_ZOOM") and wishes.is_auto(key):
             raise UserError(f"opts: {key} cannot be auto, as there is no data to choose by")
     settings = continuing(weights.plan, wishes, weights.source)
     refuse_unused(settings, keys_to_check(settings))

@@ -13,10 +13,10 @@ from diagnet_d2 import DiagNet
 from ..config import Settings, with_values
 from ..config.tasks import model_is
 from ..config.usage import is_the_models
-from ..rcnn import BatchedROIHeads, BatchedRPN, roi_heads, rpn
+from ..rcnn import BatchedCascadeROIHeads, BatchedROIHeads, BatchedRPN, roi_heads, rpn
 from ..utils.errors import UserError
 from . import baselines  # noqa: F401  (registers FCOS)
-from .batched import BatchedRCNN, PaddedDiagNet, PaddedFoundation
+from .batched import BatchedRCNN, PaddedDiagNet, PaddedFoundation, PaddedRCNN
 from .deformable import use_torchvision
 from .foundation import FoundationDetector
 from .interface import PaddedModel
@@ -25,18 +25,19 @@ from .stock import StockDense, StockModel, StockPanoptic, StockRCNN
 _STOCK_RCNN = {
     "MODEL.META_ARCHITECTURE": "GeneralizedRCNN",
     "MODEL.PROPOSAL_GENERATOR.NAME": "RPN",
-    "MODEL.ROI_HEADS.NAME": "StandardROIHeads",
 }
-_BATCHED_HEADS = {
-    "MODEL.PROPOSAL_GENERATOR.NAME": BatchedRPN.__name__,
-    "MODEL.ROI_HEADS.NAME": BatchedROIHeads.__name__,
-}
+_BATCHED_HEADS = {"StandardROIHeads": BatchedROIHeads, "CascadeROIHeads": BatchedCascadeROIHeads}
 
 
 def build_model(cfg: CfgNode) -> PaddedModel:
     """The model, on the CPU. With SPEED.FAST, batched heads replace stock ones where they can."""
-    if cfg.SPEED.FAST and not rpn.unmet(cfg, _STOCK_RCNN | rpn.REQUIRED | roi_heads.REQUIRED):
-        network = _build_network(with_values(cfg, _BATCHED_HEADS))
+    heads = _BATCHED_HEADS.get(cfg.MODEL.ROI_HEADS.NAME) if cfg.SPEED.FAST else None
+    if heads and not rpn.unmet(cfg, _STOCK_RCNN | rpn.REQUIRED | roi_heads.REQUIRED):
+        batched = {
+            "MODEL.PROPOSAL_GENERATOR.NAME": BatchedRPN.__name__,
+            "MODEL.ROI_HEADS.NAME": heads.__name__,
+        }
+        network = _build_network(with_values(cfg, batched))
     else:
         network = _build_network(cfg)
     use_torchvision(network)
@@ -65,12 +66,13 @@ def _interface(network: nn.Module) -> type[PaddedModel]:
         return StockPanoptic
     if not isinstance(network, GeneralizedRCNN):
         return StockModel
-    is_batched = (
-        type(network) is GeneralizedRCNN
-        and isinstance(network.proposal_generator, BatchedRPN)
-        and isinstance(network.roi_heads, BatchedROIHeads)
-    )
-    return BatchedRCNN if is_batched else StockRCNN
+    if type(network) is not GeneralizedRCNN or not isinstance(
+        network.proposal_generator, BatchedRPN
+    ):
+        return StockRCNN
+    if isinstance(network.roi_heads, BatchedROIHeads):
+        return BatchedRCNN
+    return PaddedRCNN if isinstance(network.roi_heads, BatchedCascadeROIHeads) else StockRCNN
 
 
 def resizes_by_itself(cfg: CfgNode) -> bool:

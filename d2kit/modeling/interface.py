@@ -14,9 +14,10 @@ from torch import Tensor, nn
 
 from apn_d2 import APN
 from diagnet_d2 import AnchorFreeHead
-from timm_d2 import TimmBackbone
+from timm_d2 import TimmBackbone, traces_at_any_size
 
 from ..config.settings import PROPOSALS_AFTER_NMS, PROPOSALS_BEFORE_NMS
+from ..ops import plain
 from ..ops.batch import Batch, holds_image
 from ..utils.errors import UserError
 
@@ -47,11 +48,11 @@ class ClassLayer(NamedTuple):
 class PaddedModel(nn.Module, ABC):
     """A Detectron2 model, ``network``, on padded batches. Checkpoints hold its state dict."""
 
-    # Whether it computes on the padded tensors themselves. It can then be recorded as a CUDA graph
-    # and exported, and it trains on objects that have no mask beside those that have one.
+    # Whether it trains on the padded tensors themselves. It can then be recorded as a CUDA graph,
+    # and it trains on objects that have no mask beside those that have one.
     fixed_shapes = False
-    # Whether its exported graph takes any size, and not only the letterbox.
-    exports_any_size = False
+    # Whether it detects on them, so that it can be traced: for export, or for another runtime.
+    traceable = False
 
     def __init__(self, network: nn.Module, cfg: CfgNode) -> None:
         super().__init__()
@@ -68,14 +69,46 @@ class PaddedModel(nn.Module, ABC):
         "keypoints" (N, D, K, 3): x, y and score.
         """
 
+    def dense(self, batch: Batch) -> dict[str, Tensor]:
+        """The first part of :meth:`detect`, whose work depends on the batch's shape alone."""
+        return {}
+
+    def finish(
+        self, dense: dict[str, Tensor], batch: Batch, lowest: float = 0
+    ) -> dict[str, Tensor]:
+        """The rest of :meth:`detect`, for a caller that keeps only scores from ``lowest`` up.
+
+        Weaker ones may be missing, unless they are needed to tell that the image is crowded.
+        """
+        return self.detect(batch)
+
+    def candidates(self, batch: Batch) -> dict[str, Tensor]:
+        """ "boxes" (N, A, 4), "scores" (N, A, K) and any "masks" (N, A, M, M), from which NMS
+        selects the detections. Where later stages need those, it has been applied already.
+        """
+        found = self.detect(batch)
+        classes = found.pop("classes")[..., None] == torch.arange(len(self.cfg.DATASETS.CLASSES))
+        return found | {"scores": found["scores"].relu()[..., None] * classes.float()}
+
+    def traces_at_any_size(self) -> bool:
+        """Whether a trace holds for other sizes than its example's."""
+        trunk = self.pretrained_part()
+        return not isinstance(trunk, TimmBackbone) or traces_at_any_size(trunk.name)
+
+    def score_threshold(self) -> float:
+        """The score that a detection must exceed."""
+        return self._own_setting("test_score_thresh", self.cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST)
+
     def masks(self, batch: Batch, boxes: Tensor, classes: Tensor) -> Tensor:
         """Probabilities (D, M, M) over given ``boxes`` (D, 4), for a batch of one image."""
         raise UserError("TEST.AUG does not support this model's masks. Turn it off.")
 
     def nms_threshold(self) -> float:
         """The overlap above which two of its detections are one."""
-        own = (vars(module).get("test_nms_thresh") for module in self.network.modules())
-        return next(filter(None, own), self.cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST)
+        return self._own_setting("test_nms_thresh", self.cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST)
+
+    def _own_setting(self, name: str, default: float) -> float:
+        return next((vars(m)[name] for m in self.network.modules() if name in vars(m)), default)
 
     def forward(self, batch: Batch | list[dict[str, Any]]) -> Any:
         """Also takes what a Detectron2 mapper gives, and then answers as the network does."""
@@ -205,6 +238,12 @@ class PaddedModel(nn.Module, ABC):
 
     def normalized(self, batch: Batch) -> Tensor:
         """(N, 3, H, W), exactly zero in the padding."""
+        if plain.is_wanted():  # The padding is then marked by pixels of -1.
+            pixels = batch["images"].permute(0, 3, 1, 2)
+            if self.cfg.INPUT.FORMAT == "BGR":
+                pixels = torch.cat(pixels.split(1, dim=1)[::-1], 1)
+            normalized = (pixels - self.network.pixel_mean) / self.network.pixel_std
+            return normalized * (pixels + 1).clamp(0, 1)
         count, height, width, _ = batch["images"].shape
         # A CPU is several times faster over whole rows than over three channels at a time.
         mean, std = (

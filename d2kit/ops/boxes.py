@@ -3,8 +3,6 @@
 Shapes: N images, A boxes, G object slots, K classes, D detections.
 """
 
-from functools import partial
-
 import torch
 from detectron2.modeling.box_regression import Box2BoxTransform
 from detectron2.modeling.matcher import Matcher
@@ -12,23 +10,37 @@ from detectron2.structures import Boxes, pairwise_iou
 from torch import Tensor
 
 from diagnet_d2 import selection
-from diagnet_d2.selection import clip, take
+from diagnet_d2.selection import clip, is_finite, take
 
+from . import plain
 from .dispatch import constant, has_kernels
 
-__all__ = ["clip", "match", "nms", "regression_loss", "sample", "select_detections", "take"]
+__all__ = [
+    "clip",
+    "is_finite",
+    "match",
+    "move",
+    "nms",
+    "regression_loss",
+    "sample",
+    "select_detections",
+    "take",
+]
 
 # The NMS kernel holds a whole row in one block.
 MAX_KERNEL_BOXES = 2**14
 
 
 def nms(boxes: Tensor, groups: Tensor, valid: Tensor, threshold: float, limit: int) -> Tensor:
-    """Which boxes (N, A) survive NMS within their row and group; at most ``limit`` a row.
+    """Which boxes (N, A) survive NMS within their row and group. Those beyond a row's best
+    ``limit`` may be dropped.
 
     Args:
         boxes: (N, A, 4), each row in order of falling score.
         groups, valid: (N, A).
     """
+    if plain.is_wanted():
+        return plain.nms(boxes, groups, valid, threshold)
     rows, count = valid.shape
     if has_kernels(boxes.device) and count <= MAX_KERNEL_BOXES:
         from . import kernels
@@ -115,4 +127,29 @@ def regression_loss(
     return (errors * used[..., None]).sum()
 
 
-select_detections = partial(selection.select_detections, nms=nms)
+def move(boxes: Tensor, deltas: Tensor, transform: Box2BoxTransform) -> Tensor:
+    """``boxes`` (N, A, 4) moved by ``deltas`` (N, A, K, 4), as (N, A * K, 4).
+
+    ``transform.apply_deltas`` computes the same, in strided slices that not every runtime has.
+    """
+    start, end = boxes[:, :, None].split(2, dim=3)
+    shift, growth = (deltas.float() / constant(tuple(transform.weights), boxes.device)).split(2, 3)
+    centre = (start + end) / 2 + shift * (end - start)
+    half = growth.clamp(max=transform.scale_clamp).exp() * (end - start) / 2
+    return torch.cat([centre - half, centre + half], 3).flatten(1, 2)
+
+
+def select_detections(
+    boxes: Tensor, scores: Tensor, image_sizes: Tensor, score_thresh: float, nms_thresh: float,
+    limit: int, lowest: float = 0,
+) -> dict[str, Tensor]:  # fmt: skip
+    """``diagnet_d2``'s, with this module's NMS. Scores under ``lowest`` may be left out."""
+    score_thresh, candidates = max(score_thresh, 0.999 * lowest), 0
+    if plain.is_wanted():
+        candidates = plain.nms_candidates(limit)
+    elif boxes.device.type == "cpu" and not torch.jit.is_tracing():
+        # Sorting is the main cost, and few pairs are over the threshold.
+        passing = int((scores > score_thresh).sum((1, 2)).max())
+        candidates = min(max(passing, limit), selection.nms_candidates(limit))
+    limits = score_thresh, nms_thresh, limit
+    return selection.select_detections(boxes, scores, image_sizes, *limits, nms, candidates)

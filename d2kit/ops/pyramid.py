@@ -10,7 +10,11 @@ import torch
 from torch import Tensor
 from torchvision.ops import roi_align
 
+from . import plain
 from .dispatch import constant, has_kernels
+
+# With plain operators, a bin's side has this many samples, whatever its length.
+_FIXED_SAMPLES = 2
 
 
 class Pyramid:
@@ -20,7 +24,8 @@ class Pyramid:
         self.sizes = {name: tuple(x.shape[2:]) for name, x in features.items()}
         maps = list(features.values())
         device = maps[0].device
-        self._portable = torch.jit.is_tracing() or not (device.type == "cpu" or has_kernels(device))
+        is_exported = torch.jit.is_tracing() or plain.is_wanted()
+        self._portable = is_exported or not (device.type == "cpu" or has_kernels(device))
         if self._portable:
             self._features = features
             return
@@ -39,6 +44,8 @@ class Pyramid:
         Returns:
             (R, C, P, P), channels last.
         """
+        if plain.is_wanted():
+            return self._pool_plainly(names, boxes, images, levels, size)
         if self._portable:
             return self._pool_with_torchvision(names, boxes, images, levels, size)
         order = list(self.sizes)
@@ -46,6 +53,19 @@ class Pyramid:
         maps = constant(table, boxes.device)[levels]
         maps[:, 0] += images * maps[:, 1] * maps[:, 2]
         return _Pool.apply(self._token, self._store, boxes - 0.5, maps, size).permute(0, 3, 1, 2)
+
+    def _pool_plainly(
+        self, names: list[str], boxes: Tensor, images: Tensor, levels: Tensor, size: int
+    ) -> Tensor:
+        count = int(self._features[names[0]].shape[0])
+        cells, tables, first = [], [], 0
+        for name in names:
+            own, table = plain.as_cells(self._features[name], torch.arange(count))
+            cells.append(own)
+            tables.append(table + torch.tensor([first, 0, 0]))
+            first += int(own.shape[0])
+        maps = torch.cat(tables).index_select(0, (levels[:, None] * count + images[:, None]).flatten())
+        return plain.roi_align(torch.cat(cells), maps, boxes, size, _FIXED_SAMPLES)
 
     def _pool_with_torchvision(
         self, names: list[str], boxes: Tensor, images: Tensor, levels: Tensor, size: int

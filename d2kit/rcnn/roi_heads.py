@@ -8,14 +8,16 @@ from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
 from detectron2.modeling.poolers import ROIPooler
+from detectron2.modeling.roi_heads import FastRCNNOutputLayers
 from detectron2.structures import ImageList, Instances
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from diagnet_d2.padded import pad, pad_instances, to_instances
 
 from ..ops import boxes as box_ops
 from ..ops import masks as mask_ops
+from ..ops import plain
 from ..ops.dispatch import has_kernels
 from ..ops.pyramid import Pyramid
 from .rpn import unmet
@@ -97,7 +99,7 @@ class BatchedROIHeads(StandardROIHeads):
             gt_classes.gather(1, matches).clamp(min=0),
         )
 
-        logits, deltas = self._box_outputs(pyramid, boxes)
+        logits, deltas = box_outputs(self, self.box_head, self.box_predictor, pyramid, boxes)
         predictor, sampled = self.box_predictor, (labels >= 0).sum().clamp(min=1)
         wanted = torch.where(labels == 1, classes, torch.where(labels == 0, self.num_classes, -100))
         classification = F.cross_entropy(logits.flatten(0, 1), wanted.flatten(), reduction="sum")
@@ -116,7 +118,7 @@ class BatchedROIHeads(StandardROIHeads):
         used = ((labels == 1) & has_mask.gather(1, matches))[:, :slots]
         images, columns = _mask_slots(used)
         boxes, used = boxes[images, columns], used[images, columns]
-        logits = self._mask_logits(pyramid, boxes, images, classes[images, columns])
+        logits = _mask_logits(self, pyramid, boxes, images, classes[images, columns])
         bitmaps = gt_masks[images, matches[images, columns]]
         wanted = mask_ops.crop(bitmaps, targets[images, columns], boxes, logits.shape[1]).float()
         errors = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none").mean((1, 2))
@@ -124,55 +126,90 @@ class BatchedROIHeads(StandardROIHeads):
         return {**losses, "loss_mask": loss_mask}
 
     def detect(
-        self, pyramid: Pyramid, proposals: Tensor, valid: Tensor, image_sizes: Tensor
+        self,
+        pyramid: Pyramid,
+        proposals: Tensor,
+        valid: Tensor,
+        image_sizes: Tensor,
+        lowest: float = 0,
     ) -> dict[str, Tensor]:
         """What ``select_detections`` returns, and "masks" (N, D, M, M) over the boxes."""
         predictor = self.box_predictor
-        logits, deltas = self._box_outputs(pyramid, proposals)
-        boxes = predictor.box2box_transform.apply_deltas(
-            deltas.flatten(2).flatten(0, 1), proposals.flatten(0, 1)
-        )
-        found = box_ops.select_detections(
-            boxes.view(len(proposals), -1, 4),
-            torch.where(valid[..., None], logits.softmax(2)[..., :-1], -1),
-            image_sizes,
-            predictor.test_score_thresh,
-            predictor.test_nms_thresh,
-            predictor.test_topk_per_image,
-        )
-        if self.mask_on:
-            images, columns = _mask_slots(found["scores"] >= 0)
-            boxes, classes = found["boxes"][images, columns], found["classes"][images, columns]
-            probs = self._mask_logits(pyramid, boxes, images, classes).sigmoid()
-            found["masks"] = probs.new_zeros(*found["scores"].shape, *probs.shape[1:])
-            found["masks"][images, columns] = probs
+        logits, deltas = box_outputs(self, self.box_head, predictor, pyramid, proposals)
+        boxes = box_ops.move(proposals, deltas, predictor.box2box_transform)
+        scored = boxes, logits.softmax(2), valid
+        return select_with_masks(self, predictor, pyramid, *scored, image_sizes, lowest)
+
+
+def box_outputs(
+    heads: StandardROIHeads,
+    head: nn.Module,
+    predictor: FastRCNNOutputLayers,
+    pyramid: Pyramid,
+    boxes: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """Logits (N, Q, K + 1) and deltas (N, Q, K or 1, 4) for boxes (N, Q, 4)."""
+    n, count = boxes.shape[:2]
+    images = torch.arange(n * count, device=boxes.device) // count
+    pooled = _pool(pyramid, heads.box_in_features, heads.box_pooler, boxes.flatten(0, 1), images)
+    logits, deltas = predictor(head(pooled))
+    return logits.float().view(n, count, -1), deltas.view(n, count, -1, 4)
+
+
+def select_with_masks(
+    heads: StandardROIHeads,
+    predictor: FastRCNNOutputLayers,
+    pyramid: Pyramid,
+    boxes: Tensor,
+    probabilities: Tensor,
+    valid: Tensor,
+    image_sizes: Tensor,
+    lowest: float,
+) -> dict[str, Tensor]:
+    """Detections from the proposals' moved ``boxes`` and ``probabilities`` (N, Q, K + 1).
+
+    Those that score under ``lowest`` may get empty masks.
+    """
+    found = box_ops.select_detections(
+        boxes,
+        torch.where(valid[..., None], probabilities[..., :-1], -1),
+        image_sizes,
+        predictor.test_score_thresh,
+        predictor.test_nms_thresh,
+        predictor.test_topk_per_image,
+    )
+    if not heads.mask_on:
         return found
+    boxes, classes = found["boxes"], found["classes"]
+    if plain.is_wanted():
+        images = torch.arange(classes.numel()) // classes.shape[1]
+        logits = _mask_logits(heads, pyramid, boxes.flatten(0, 1), images, classes.flatten())
+        return found | {"masks": logits.sigmoid().reshape(*classes.shape, *logits.shape[1:])}
+    slots = images, _ = _mask_slots(found["scores"] >= lowest)
+    probs = _mask_logits(heads, pyramid, boxes[slots], images, classes[slots]).sigmoid()
+    masks = probs.new_zeros(*classes.shape, *probs.shape[1:])
+    masks[slots] = probs
+    return found | {"masks": masks}
 
-    def _box_outputs(self, pyramid: Pyramid, boxes: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits (N, Q, K + 1) and deltas (N, Q, K or 1, 4) for boxes (N, Q, 4)."""
-        n, count = boxes.shape[:2]
-        images = torch.arange(n * count, device=boxes.device) // count
-        pooled = _pool(pyramid, self.box_in_features, self.box_pooler, boxes.flatten(0, 1), images)
-        logits, deltas = self.box_predictor(self.box_head(pooled))
-        return logits.float().view(n, count, -1), deltas.view(n, count, -1, 4)
 
-    def _mask_logits(
-        self, pyramid: Pyramid, boxes: Tensor, images: Tensor, classes: Tensor
-    ) -> Tensor:
-        """Logits (R, M, M) of the given class for each of R boxes."""
-        pooled = _pool(pyramid, self.mask_in_features, self.mask_pooler, boxes, images)
-        return _of_class(self.mask_head.layers(pooled), classes).float()
+def _mask_logits(
+    heads: StandardROIHeads, pyramid: Pyramid, boxes: Tensor, images: Tensor, classes: Tensor
+) -> Tensor:
+    """Logits (R, M, M) of the given class for each of R boxes."""
+    pooled = _pool(pyramid, heads.mask_in_features, heads.mask_pooler, boxes, images)
+    return _of_class(heads.mask_head.layers(pooled), classes).float()
 
 
 def _pool(
     pyramid: Pyramid, names: list[str], pooler: ROIPooler, boxes: Tensor, images: Tensor
 ) -> Tensor:
     """What ``pooler`` gives: each box from the level that suits its size."""
-    side = ((boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])).sqrt()
+    x0, y0, x1, y1 = boxes.split(1, dim=1)
+    side = ((x1 - x0) * (y1 - y0)).sqrt()
     level = pooler.canonical_level + torch.log2(side / pooler.canonical_box_size + 1e-8)
     level = level.floor().clamp(pooler.min_level, pooler.max_level)
-    index = level.long() - pooler.min_level
-    return pyramid.pool(names, boxes / 2 ** level[:, None], images, index, pooler.output_size[0])
+    index = (level - pooler.min_level).long().flatten()
+    return pyramid.pool(names, boxes / 2**level, images, index, pooler.output_size[0])
 
 
 def _of_class(outputs: Tensor, classes: Tensor) -> Tensor:

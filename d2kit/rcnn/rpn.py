@@ -19,6 +19,7 @@ from diagnet_d2.padded import pad_instances
 
 from ..config import flatten
 from ..ops import boxes as box_ops
+from ..ops import plain
 from ..ops.dispatch import constant
 from ..ops.pyramid import Pyramid
 
@@ -36,6 +37,10 @@ def unmet(cfg: CfgNode, required: Mapping[str, object]) -> list[str]:
     """Those of the ``required`` settings that ``cfg`` has otherwise."""
     values = flatten(cfg)
     return [f"{k} {wanted}" for k, wanted in required.items() if values.get(k, wanted) != wanted]
+
+
+def _by_anchor(x: Tensor, width: int) -> Tensor:
+    return x.permute(0, 2, 3, 1).reshape(x.shape[0], -1, width)
 
 
 @PROPOSAL_GENERATOR_REGISTRY.register()
@@ -60,11 +65,10 @@ class BatchedRPN(RPN):
         maps = [features[name] for name in self.in_features]
         anchors = self.anchors(features)
         sizes = torch.tensor(images.image_sizes, device=maps[0].device)
+        padded = self.propose(self.dense_outputs(features), anchors, sizes)
         proposals = [
             Instances(size, proposal_boxes=Boxes(b[valid]), objectness_logits=logits[valid])
-            for size, b, logits, valid in zip(
-                images.image_sizes, *self.propose(features, anchors, sizes), strict=True
-            )
+            for size, b, logits, valid in zip(images.image_sizes, *padded, strict=True)
         ]
         if not self.training:
             return proposals, {}
@@ -95,14 +99,26 @@ class BatchedRPN(RPN):
         return outputs.reshape(hidden.shape[0], -1, count, 5)
 
     @torch.no_grad()
+    def dense_outputs(self, features: dict[str, Tensor]) -> list[Tensor]:
+        """For each level, the logit and the deltas (N, A_l, 1 + 4) of every anchor."""
+        maps = [features[name] for name in self.in_features]
+        if torch.jit.is_tracing():  # Other runtimes would copy each wide map to transpose it.
+            return [
+                torch.cat([_by_anchor(logits, 1), _by_anchor(deltas, 4)], 2)
+                for logits, deltas in zip(*self.rpn_head(maps), strict=True)
+            ]
+        hidden = (self.rpn_head.conv(x) for x in maps)
+        hidden = (x.permute(0, 2, 3, 1).flatten(1, 2) for x in hidden)
+        return [self._predict(x).flatten(1, 2) for x in hidden]
+
+    @torch.no_grad()
     def propose(
-        self, features: dict[str, Tensor], anchors: list[Tensor], image_sizes: Tensor
+        self, outputs: list[Tensor], anchors: list[Tensor], image_sizes: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Proposals (N, Q, 4), their logits (N, Q) in falling order, and which are real (N, Q)."""
         before, after = self.pre_nms_topk[self.training], self.post_nms_topk[self.training]
-        hidden = (self.rpn_head.conv(features[name]) for name in self.in_features)
-        hidden = (x.permute(0, 2, 3, 1).flatten(1, 2) for x in hidden)
-        outputs = [self._predict(x).flatten(1, 2) for x in hidden]  # (N, A_l, 5)
+        if plain.is_wanted():
+            before, after = min(before, plain.MOST_SELECTED), min(after, plain.MOST_SELECTED)
         logits, indices, first = [], [], 0
         for level in outputs:
             padded = level[..., 0]
@@ -113,11 +129,10 @@ class BatchedRPN(RPN):
             indices.append(index.clamp(max=level.shape[1] - 1) + first)
             first = first + level.shape[1]
         scores, index = torch.cat(logits, 1).float(), torch.cat(indices, 1)
-        deltas = box_ops.take(torch.cat(outputs, 1), index)[..., 1:].flatten(0, 1)
-        boxes = self.box2box_transform.apply_deltas(deltas, torch.cat(anchors)[index.flatten()])
-        boxes = boxes.view(len(index), -1, 4)
+        deltas = box_ops.take(torch.cat(outputs, 1), index)[:, :, None, 1:]
+        boxes = box_ops.move(torch.cat(anchors)[index], deltas, self.box2box_transform)
 
-        valid = (boxes.sum(2) + scores).isfinite()
+        valid = box_ops.is_finite(boxes.sum(2) + scores)
         boxes = box_ops.clip(boxes, image_sizes)
         valid = valid & ((boxes[..., 2:] - boxes[..., :2]).amin(2) > self.min_box_size)
         rows = valid.view(-1, before)  # one for each level of each image

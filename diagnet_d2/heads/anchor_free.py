@@ -117,9 +117,9 @@ class AnchorFreeHead(nn.Module):
         ):
             logits.append(cls(x).permute(0, 2, 3, 1).flatten(1, 2))
             sides.append(box(x).permute(0, 2, 3, 1).flatten(1, 2))
-            ys, xs = (torch.arange(n, device=x.device) + 0.5 for n in x.shape[2:])
+            ys, xs = (torch.arange(n, device=x.device).float() + 0.5 for n in x.shape[2:])
             points.append(torch.stack(torch.meshgrid(xs, ys, indexing="xy"), 2).flatten(0, 1))
-            strides.append(torch.full_like(points[-1][:, :1], stride))
+            strides.append(torch.ones_like(points[-1][:, :1]) * stride)
         scale = torch.cat(strides)
         return DenseOutputs(
             torch.cat(logits, 1).float(),

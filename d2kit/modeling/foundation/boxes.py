@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from diagnet_d2.heads.assignment import box_iou
+from diagnet_d2.selection import take
 
 
 class Matches(NamedTuple):
@@ -17,11 +18,6 @@ class Matches(NamedTuple):
     iou: Tensor  # (B, N)
     boxes: Tensor  # (B, N, 4)
     classes: Tensor  # (B, N)
-
-
-def take(boxes: Tensor, indices: Tensor) -> Tensor:
-    """The rows ``indices`` (B, N) of each image's boxes."""
-    return boxes.gather(1, indices[..., None].expand(-1, -1, 4))
 
 
 def match(boxes: Tensor, gt_boxes: Tensor, gt_classes: Tensor) -> Matches:

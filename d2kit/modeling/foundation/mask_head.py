@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import roi_align
 
+from ...ops import plain
 from ...ops.masks import resample
 from .boxes import jitter
 from .layers import Residual, conv_block
@@ -45,6 +46,8 @@ class MaskHead(nn.Module):
         rois = torch.cat([owners[:, None].to(boxes.dtype), boxes], 1)
 
         def crop(x: Tensor, stride: int, size: int, samples: int) -> Tensor:
+            if plain.is_wanted():
+                return plain.roi_align(*plain.as_cells(x, owners), boxes / stride, size, samples)
             crops = roi_align(x.float(), rois, size, 1 / stride, samples, aligned=True)
             return crops.contiguous(memory_format=torch.channels_last)
 

@@ -4,7 +4,6 @@ Shapes: B images, G padded true boxes an image, A candidates, D detections, K cl
 of a mask.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -14,9 +13,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from diagnet_d2 import AnchorFreeHead, DiagNet
-from diagnet_d2.selection import library_nms
+from diagnet_d2.selection import select_detections, take
 
-from .boxes import jitter, match, take
+from ...ops import plain
+from .boxes import jitter, match
 from .classifier import BoxClassifier
 from .mask_head import MASK_SIZE, MaskHead
 from .neck import Features, FoundationNeck
@@ -29,9 +29,11 @@ _JITTER = 0.15
 _REFINER_SHARE = 0.7
 
 
-class Candidates(NamedTuple):
-    boxes: Tensor  # (B, A, 4) XYXY in pixels, not clipped
-    scores: Tensor  # (B, A, K)
+class Findings(NamedTuple):
+    """What the head finds at each of its P points."""
+
+    boxes: Tensor  # (B, P, 4) XYXY in pixels, not clipped
+    scores: Tensor  # (B, P)
     features: Features
 
 
@@ -131,43 +133,62 @@ class FoundationDetector(DiagNet):
             losses["loss_mask"] = self.mask_head.loss(images, features, *targets)
         return losses
 
-    def propose(self, images: Tensor) -> Candidates:
-        """Boxes and scores before NMS, for normalised images (B, 3, H, W) of any size.
-
-        A is four times the limit on detections. Where the images have fewer points, the spare
-        candidates score 0.
-        """
+    def find(self, images: Tensor) -> Findings:
+        """For normalised images (B, 3, H, W) of any size."""
         features = self.backbone.features(images)
-        boxes, found = self.head.decode(self.head(features.levels, images.shape[2:]))
-        count = _CANDIDATES_PER_DETECTION * self.max_detections_per_image
-        found, best = F.pad(found[..., 0], (0, count)).topk(count)
-        boxes = take(F.pad(boxes, (0, 0, 0, count)), best)
+        boxes, scores = self.head.decode(self.head(features.levels, images.shape[2:]))
+        return Findings(boxes, scores.flatten(1), features)
+
+    def contenders(self, findings: Findings, lowest: float) -> int | None:
+        """How many of an image's boxes may yet reach ``lowest``; None if too many to rate."""
+        needed = 0.999 * lowest ** (1 / (1 - _REFINER_SHARE))
+        count = int((findings.scores >= needed).sum(1).max())
+        # Sizes that recur spare the CPU's library from preparing its products anew.
+        count = (count // 16 + 1) * 16
+        return count if count < _CANDIDATES_PER_DETECTION * self.max_detections_per_image else None
+
+    def propose(self, findings: Findings, count: int | None = None) -> tuple[Tensor, Tensor]:
+        """Boxes (B, A, 4) and scores (B, A, K) before NMS, for the head's best ``count``.
+
+        By default that is four times the limit on detections. Where the images have fewer points,
+        the spare candidates score 0.
+        """
+        boxes, found, features = findings
+        count = count or _CANDIDATES_PER_DETECTION * self.max_detections_per_image
+        if plain.is_wanted():
+            count = min(count, int(found.shape[1]), plain.MOST_SELECTED)
+        else:
+            boxes, found = F.pad(boxes, (0, 0, 0, count)), F.pad(found, (0, count))
+        found, best = found.topk(count)
+        boxes = take(boxes, best)
         for refiner in self.refiners:
             boxes, logits = refiner(features, boxes)
         quality = found ** (1 - _REFINER_SHARE) * logits.sigmoid() ** _REFINER_SHARE
         classes = self.classifier(features.semantic, boxes).softmax(2)[..., :-1]
-        return Candidates(boxes, quality[..., None] * classes, features)
-
-    def detect(
-        self, images: Tensor, image_sizes: Tensor, nms: Callable[..., Tensor] = library_nms
-    ) -> dict[str, Tensor]:
-        """As DiagNet's, and with masks also "masks" (B, D, M, M): probabilities over each box."""
-        boxes, scores, features = self.propose(images)
-        found = self.select(boxes, scores, image_sizes, nms)
-        if self.mask_on:
-            slots = used = found["scores"].shape[1]
-            if not images.is_cuda and not torch.jit.is_tracing():  # The empty slots come last.
-                used = min((int((found["scores"] >= 0).sum(1).max()) // 8 + 1) * 8, slots)
-            masks = self.masks(images, features, found["boxes"][:, :used])
-            found["masks"] = F.pad(masks, (0, 0, 0, 0, 0, slots - used))
-        return found
+        return boxes, quality[..., None] * classes
 
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        boxes, scores, _ = self.propose(images)
-        return boxes, scores
+        return self.propose(self.find(images))
+
+    def detect(self, images: Tensor, image_sizes: Tensor) -> dict[str, Tensor]:
+        """As DiagNet's, and with masks also "masks" (B, D, M, M): probabilities over each box."""
+        findings = self.find(images)
+        found = select_detections(*self.propose(findings), image_sizes, *self.selection_limits)
+        return self.with_masks(found, images, findings.features) if self.mask_on else found
+
+    def with_masks(
+        self, found: dict[str, Tensor], images: Tensor, features: Features
+    ) -> dict[str, Tensor]:
+        if images.is_cuda or torch.jit.is_tracing():
+            return found | {"masks": self.masks(images, features, found["boxes"])}
+        slots = found["scores"].shape[1]
+        # The empty slots come last.
+        used = min((int((found["scores"] >= 0).sum(1).max()) // 8 + 1) * 8, slots)
+        masks = self.masks(images, features, found["boxes"][:, :used])
+        return found | {"masks": F.pad(masks, (0, 0, 0, 0, 0, slots - used))}
 
     def masks(self, images: Tensor, features: Features, boxes: Tensor) -> Tensor:
-        """Probabilities (B, D, M, M) over ``boxes`` (B, D, 4), from :meth:`propose`'s features."""
+        """Probabilities (B, D, M, M) over ``boxes`` (B, D, 4), from :meth:`find`'s features."""
         if self.mask_head is None:
             raise ValueError("The model was built without MODEL.MASK_ON")
         batch, count = boxes.shape[:2]

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from diagnet_d2.heads.anchor_free import ciou_loss
 from diagnet_d2.heads.assignment import box_iou
 
+from ...ops import plain
 from .boxes import Matches, move_sides
 from .layers import conv_block, zero_linear
 from .neck import DETAIL_CHANNELS, Features
@@ -24,6 +25,17 @@ _DETAIL_STRIDE = 8
 _HIDDEN = 256
 # The quality of a box rises from 0 at this IoU to 1 at an exact fit.
 _WORST_IOU = 0.4
+
+
+def _sample(x: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
+    """A map's values (B, N, points * C) on each box's grid, given in shares (B, N, side) of it."""
+    if not plain.is_wanted():
+        grid = torch.stack([xs.repeat(1, 1, _GRID), ys.repeat_interleave(_GRID, 2)], 3) * 2 - 1
+        return F.grid_sample(x, grid, align_corners=False).permute(0, 2, 3, 1).flatten(2)
+    images, boxes = int(xs.shape[0]), int(xs.shape[1])
+    cells, maps = plain.as_cells(x, torch.arange(images * boxes) // boxes)
+    xs, ys = xs.flatten(0, 1) * x.shape[3] - 0.5, ys.flatten(0, 1) * x.shape[2] - 0.5
+    return plain.sample(cells, maps, xs, ys, repeat_border=False).reshape(images, boxes, -1)
 
 
 class BoxRefiner(nn.Module):
@@ -58,11 +70,8 @@ class BoxRefiner(nn.Module):
         steps = torch.linspace(-_REACH, _REACH, _GRID, device=boxes.device)
         xs = (centre[..., :1] + size[..., :1] * steps) / (detail.shape[3] * _DETAIL_STRIDE)
         ys = (centre[..., 1:] + size[..., 1:] * steps) / (detail.shape[2] * _DETAIL_STRIDE)
-        grid = torch.stack([xs.repeat(1, 1, _GRID), ys.repeat_interleave(_GRID, 2)], 3) * 2 - 1
-        samples = [
-            F.grid_sample(x.float(), grid, align_corners=False).permute(0, 2, 3, 1).flatten(2)
-            for x in (self.level(features.levels[0]), self.detail(detail))
-        ]
+        maps = self.level(features.levels[0]), self.detail(detail)
+        samples = [_sample(x.float(), xs, ys) for x in maps]
         scale = (size / 64).log()
         x = self.embed_samples(torch.cat(samples, 2))
         x = x + self.embed_size(torch.cat([scale, scale.sin(), scale.cos()], 2))

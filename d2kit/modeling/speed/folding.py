@@ -40,14 +40,19 @@ def fold_for_training(model: nn.Module) -> None:
 
 
 @torch.no_grad()
-def fold_for_inference(model: nn.Module, dtype: torch.dtype) -> None:
-    """Remove the norms for good, and store the weights of products as ``dtype``."""
+def fold_for_inference(model: nn.Module) -> None:
+    """Remove the norms for good."""
     for layer in list(model.modules()):
         foldable = type(getattr(layer, "norm", None)) in (FrozenBatchNorm2d, nn.BatchNorm2d)
         if type(layer) is Conv2d and foldable and layer.bias is None:
             scale, shift = _affine(layer)
             layer.weight *= scale
             layer.bias, layer.norm = nn.Parameter(shift), None
+
+
+def cast_weights(model: nn.Module, dtype: torch.dtype) -> None:
+    """Store the weights of products as ``dtype``, to spare autocast casting them in each call."""
+    for layer in model.modules():
         if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
             for parameter in layer.parameters(recurse=False):
                 parameter.data = parameter.data.to(dtype)

@@ -110,7 +110,7 @@ def test_losses_and_gradients(models, data, same_samples):
 
 def test_detections(models, data):
     (stock, fast), (inputs, batch) = models, data
-    fold_for_inference(fast, torch.float32)
+    fold_for_inference(fast)
     with torch.no_grad():
         expected = stock.eval().inference(inputs, do_postprocess=False)
         by_instances = fast.eval().network.inference(inputs, do_postprocess=False)

@@ -1,0 +1,27 @@
+"""OpenVINO and ONNX Runtime, imported so that neither reports its use to its maker."""
+
+import os
+import sys
+from typing import Any
+
+_OPENVINO_TELEMETRY = "openvino_telemetry"
+
+
+def import_openvino() -> Any:
+    """It sends an event as it is imported, unless it fails to import its telemetry package."""
+    hides = _OPENVINO_TELEMETRY not in sys.modules
+    if hides:
+        sys.modules[_OPENVINO_TELEMETRY] = None  # type: ignore[assignment]
+    try:
+        import openvino
+    finally:
+        if hides:
+            del sys.modules[_OPENVINO_TELEMETRY]
+    return openvino
+
+
+def import_onnxruntime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    return onnxruntime
