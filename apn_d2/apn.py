@@ -182,7 +182,9 @@ class APN(FPN):
         # The runtimes of an exported graph are fastest at constant weights.
         if not self.fusion or torch.jit.is_tracing():
             x = x if gates is None else x * gates[:, block, None, None].to(x.dtype)
-            return F.conv2d(x, self.fusion[level].weight[:, block, None, None]) if self.fusion else x
+            return (
+                F.conv2d(x, self.fusion[level].weight[:, block, None, None]) if self.fusion else x
+            )
         x = x.permute(0, 2, 3, 1)
         weight = self.fusion[level].weight[:, block].t()  # (C, C), or (N, C, C) once gated
         if gates is not None:

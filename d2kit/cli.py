@@ -5,6 +5,7 @@ import io
 import logging
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,6 +16,7 @@ from .report.style import COLOURS, LABELS, SHAPES
 from .utils.errors import UserError
 from .utils.logs import logging_to
 from .utils.process import tune_process
+from .utils.starting import without_the_compiler
 
 _NEEDS_DETECTRON2 = ("train", "predict", "audit", "export", "reproduce", "demo")
 _FORMATS = ("coco", "yolo", "voc")
@@ -58,10 +60,11 @@ def _run(argv: list[str]) -> int:
     args = commands[name].parse_intermixed_args(argv[1:])
     if name in _NEEDS_DETECTRON2 and find_spec("detectron2") is None:
         raise UserError(_NO_DETECTRON2)
-    command = import_module(f"{__package__}.commands.{name}")
-    tune_process()
-    with logging_to(None):
-        return command.run(args) or 0
+    with without_the_compiler() if name == "predict" else nullcontext():
+        command = import_module(f"{__package__}.commands.{name}")
+        tune_process()
+        with logging_to(None):
+            return command.run(args) or 0
 
 
 class _StoreOnce(argparse.Action):
@@ -159,7 +162,12 @@ def _parser() -> argparse.ArgumentParser:
     add = command("export", "Write a trained model as ONNX, and check it against PyTorch.")
     add("run_dir", type=Path, help="a run folder, or one of its checkpoints")
     add("--output", type=Path, required=True, help="the .onnx file to write")
-    add("--images", nargs="+", default=[], help="images to check with (default: the run's own)")
+    add("--static", action="store_true", help="one size and plain operators, for any runtime")
+    add("--size", type=int, nargs=2, metavar=("HEIGHT", "WIDTH"), help="of a static file's input")
+    add("--batch", type=int, help="the images in a static file's input (default: 1)")
+    add("--int8", action="store_true", help="8-bit weights and inputs; reports the cost in AP")
+    add("--threshold", type=float, help="the lowest score to return (default: all)")
+    add("--images", nargs="+", default=[], help="to check and calibrate on (default: the run's)")
 
     add = command("score", "Score a COCO results file.")
     add("data", type=Path, help="a dataset's folder, for its validation split, or one label file")

@@ -168,7 +168,8 @@ class DiagNet(nn.Module):
 
     def detect(self, images: Tensor, image_sizes: Tensor) -> dict[str, Tensor]:
         """What :func:`select_detections` gives, for normalised images and their sizes (B, 2)."""
-        return select_detections(*self.candidates(images), image_sizes, *self.selection_limits)
+        boxes, scores = self.candidates(images)
+        return select_detections(boxes, scores, image_sizes, *self.selection_limits)
 
     @property
     def selection_limits(self) -> tuple[float, float, int]:

@@ -48,17 +48,18 @@ class Weights:
         return cls(source, state, "detector", settings, plan.cfg.DATASETS.CLASSES, plan)
 
 
-def read_weights(source: str, config: str = "") -> Weights:
+def read_weights(source: str, config: str = "", mapped: bool = False) -> Weights:
     """
     Args:
         source: ``timm://NAME``, a ``detectron2://`` or https address, a file, or a run folder.
         config: what foreign weights were trained with. By default the model zoo's config for
             that address, or the config.yaml beside the file.
+        mapped: as for :func:`read_checkpoint`.
     """
     if source.startswith(TIMM_SCHEME):
         return _from_timm(source)
     path = _local_path(source)
-    data = read_checkpoint(path)
+    data = read_checkpoint(path, mapped)
     if "format_version" in data:
         plan = stored_plan(data.pop("config"), data.pop("plan", None), path)
         weights = Weights.of_run(str(path), data.pop("model"), plan)

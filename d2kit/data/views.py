@@ -194,13 +194,14 @@ class Preprocessor(NamedTuple):
         if self.keeps_images:
             return list(images)
         inputs: list[Batch | Pixels] = []
-        for is_whole, group in groupby(images, self._is_seen_whole):
+        for is_whole, group in groupby(images, lambda image: self.sees_whole(image.shape[:2])):
             members = list(group)
             inputs += self.whole(members) if is_whole else members
         return inputs
 
-    def _is_seen_whole(self, image: Pixels) -> bool:
-        size, (factor, *others) = np.array(image.shape[:2]), self.factors(image.shape[:2])
+    def sees_whole(self, image_size: Sequence[int]) -> bool:
+        """Whether an image needs no tiles."""
+        size, (factor, *others) = np.array(image_size), self.factors(image_size)
         return not others and abs(self.view(size).size.max() - factor * size.max()) <= 1
 
     def whole(self, images: Sequence[Pixels]) -> list[Batch]:

@@ -4,7 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -166,7 +166,7 @@ class _Job(ExitStack):
     def _images(self, sources: list[Source]) -> None:
         outputs = self.outputs
         keep = outputs.pictures or outputs.explained or bool(outputs.dataset)
-        frames = self.stream.of_images(sources, keep)
+        frames = self.enter_context(closing(self.stream.of_images(sources, keep)))
         bar = tqdm(frames, "Predicting", len(sources), unit="image", disable=None)
         for frame, shown in self._recorded(bar):
             if outputs.pictures:

@@ -12,8 +12,10 @@ from ..checkpoint.stored_config import stored_config
 from ..checkpoint.weights import Weights
 from ..modeling.building import build_model
 from ..modeling.speed.folding import fold_for_training
+from ..modeling.speed.precision import trains_in_float16
 from .frozen_trunk import check_frozen
 from .job import Job
+from .loss_scaling import LossScaling
 from .solver import MovingAverage, build_optimizers, clip_gradients
 
 
@@ -34,6 +36,9 @@ class TrainingState:
             fold_for_training(self.model)
         self.network = self.model.to(cfg.MODEL.DEVICE).train().network
         self.optimizers = build_optimizers(cfg, self.model)
+        device = torch.device(cfg.MODEL.DEVICE)
+        self.in_float16 = cfg.SOLVER.AMP.ENABLED and trains_in_float16(device)
+        self.scaling = LossScaling(self.optimizers, device, self.in_float16)
         self._optimizer_of = {
             parameter: optimizer
             for optimizer in self.optimizers
@@ -52,12 +57,12 @@ class TrainingState:
             optimizer.zero_grad(set_to_none)
 
     def apply_gradients(self, lr_factor: float, pretrained_factor: float) -> None:
-        clip_gradients(self.plan.cfg.SOLVER.CLIP_GRADIENTS, list(self._trained.values()))
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 factor = lr_factor * pretrained_factor if group["pretrained"] else lr_factor
                 group["lr"] = factor * group["base_lr"]
-            optimizer.step()
+        clipping = self.plan.cfg.SOLVER.CLIP_GRADIENTS
+        self.scaling.step(lambda: clip_gradients(clipping, list(self._trained.values())))
         if self.average is not None:
             self.average.advance(self.steps_done)
         self.steps_done += 1
@@ -86,6 +91,8 @@ class TrainingState:
                 for name, parameter in self._trained.items()
                 if (known := self._optimizer_of[parameter].state.get(parameter))
             }
+            if self.in_float16:
+                checkpoint["loss_scaling"] = self.scaling.state_dict()
             if self.average is not None:
                 checkpoint["live_model"] = dict(self.network.state_dict())
         return checkpoint
@@ -97,6 +104,7 @@ class TrainingState:
             parameter = self._trained[name]
             restored = {key: _beside(parameter, value) for key, value in state.items()}
             self._optimizer_of[parameter].state[parameter] = restored
+        self.scaling.load_state_dict(weights.extras.get("loss_scaling", {}))
         self.steps_done = weights.extras["iteration"] + 1
 
 

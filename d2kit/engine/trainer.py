@@ -149,6 +149,10 @@ class Trainer(TrainerBase):
 
         factor = self.schedule.lr_factor(self.iter)
         self.state.apply_gradients(factor, self.schedule.pretrained_factor(self.iter))
+        if self.state.scaling.has_failed:
+            raise diverged(
+                "gradients overflow float16", self.iter, factor * self.cfg.SOLVER.BASE_LR
+            )
         self._losses.add(self.iter, factor * self.cfg.SOLVER.BASE_LR, losses)
         self._stay_one_step_ahead()
         self._fetch()
@@ -181,10 +185,12 @@ class Trainer(TrainerBase):
     def _losses_and_gradients(self, batch: Any) -> dict[str, Tensor]:
         with self._precision(batch):
             losses = self._wrapped(batch)
-        (sum(losses.values()) / self.cfg.SOLVER.ACCUMULATION).backward()
+        self.state.scaling.backward(sum(losses.values()) / self.cfg.SOLVER.ACCUMULATION)
         return {name: loss.detach().float() for name, loss in losses.items()}
 
     def _precision(self, batch: Batch | list) -> torch.autocast:
+        if self.state.in_float16:
+            return torch.autocast(self.device.type, torch.float16)
         is_safe = isinstance(batch, list) or can_train_in_bf16(self.device, batch)
         return autocast(self.device, self.cfg.SOLVER.AMP.ENABLED and is_safe)
 

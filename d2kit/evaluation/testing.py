@@ -1,7 +1,7 @@
 """Running a model over splits and scoring it, on any number of processes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -108,7 +108,9 @@ def _feed(evaluator: DatasetEvaluator, outputs: _Outputs) -> None:
         evaluator.process(records, found)
 
 
-def _own_share(dataset: Any, images: int, step: int, detector: Detector) -> Iterator[Any]:
+def _own_share(
+    dataset: Any, images: int, step: int, detector: Detector
+) -> Generator[Any, None, None]:
     starts = range(comm.get_rank() * step, images, comm.get_world_size() * step)
     hidden = None if comm.is_main_process() else True
     with closing(prefetch(dataset, starts, detector.cfg)) as loader:
@@ -119,8 +121,12 @@ def _detected(detector: Detector, split: Split) -> _Outputs:
     # Images of one shape become neighbours, and so share batches.
     order = np.argsort(split.sizes[:, 0] / split.sizes[:, 1], kind="stable")
     dataset = _TestBatches(split, detector.levels, detector.preprocess, detector.batch_size, order)
-    for records, batches in _own_share(dataset, len(split), detector.batch_size, detector):
-        yield records, [{"instances": instances} for instances in detector(batches)]
+    with (
+        closing(_own_share(dataset, len(split), detector.batch_size, detector)) as jobs,
+        closing(detector.of_each(jobs)) as results,
+    ):
+        for records, found in results:
+            yield records, [{"instances": instances} for instances in found]
 
 
 def _through_mapper(detector: Detector, name: str, split: Split) -> _Outputs:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -16,7 +17,7 @@ import timm_d2
 
 from ..utils.files import atomic_write, cache_dir
 
-_MOST_BYTES = 2**31
+_MOST_BYTES, _CHECKSUM_BYTES = 2**31, 32
 _D2KIT = Path(__file__).parents[1]
 _TRACED_CODE = (
     *(Path(package.__file__ or "").parent for package in (apn_d2, diagnet_d2, timm_d2)),
@@ -40,16 +41,28 @@ def file_for(module: nn.Module, facts: Iterable[object]) -> Path:
     return cache_dir() / "compiled" / digest_of(module, [*facts, code.digest(), versions])[:32]
 
 
-def mark_as_used(file: Path) -> None:
+def read(file: Path) -> np.ndarray | None:
+    """None if the file is missing or damaged."""
+    try:
+        data = np.fromfile(file, np.uint8)
+    except OSError:
+        return None
+    data, checksum = data[:-_CHECKSUM_BYTES], data[-_CHECKSUM_BYTES:]
     with suppress(OSError):
         os.utime(file)
+    return data if _checksum(data) == checksum.tobytes() else None
 
 
-def store(file: Path, data: bytes | memoryview) -> None:
+def _checksum(data: np.ndarray) -> bytes:
+    return hashlib.sha256(data.data).digest()
+
+
+def store(file: Path, data: np.ndarray) -> None:
     """Those unused for longest make room. Without a writable cache, each start compiles."""
     with suppress(OSError):
         with atomic_write(file) as opened:
-            opened.write(data)
+            opened.write(data.data)
+            opened.write(_checksum(data))
         stats = {other: other.stat() for other in file.parent.iterdir() if other != file}
         total = len(data)
         for other in sorted(stats, key=lambda other: -stats[other].st_mtime):

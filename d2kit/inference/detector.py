@@ -1,7 +1,9 @@
 """The one path from images to detections, for scoring and prediction alike."""
 
 import logging
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 import torch
@@ -26,8 +28,9 @@ from ..ops.batch import Batch
 from ..ops.boxes import MAX_KERNEL_BOXES
 from ..ops.dispatch import has_kernels
 from ..utils.errors import UserError
+from ..utils.threads import ahead
 from .augmenting import Augmented
-from .runtimes import Dense, Tensors, under_openvino, uses_openvino
+from .runtimes import Compiled, Dense, Tensors, under_openvino, uses_openvino
 from .tiling import Tiler
 
 # A detection with this score is likely an object.
@@ -52,7 +55,9 @@ class Detector:
         self.model = model.to(self.device).requires_grad_(False).eval()
         self._dense = self._fastest_dense()
         # Neighbours of one padded size share a batch.
-        if cfg.INPUT.LETTERBOX:
+        if isinstance(self._dense, Compiled):
+            self.batch_size = 1
+        elif cfg.INPUT.LETTERBOX:
             self.batch_size = 16 if on_gpu else 4
         else:
             self.batch_size = 4 if on_gpu and model.traceable else 1
@@ -66,10 +71,12 @@ class Detector:
         if cfg.TEST.AUG.ENABLED:
             self._of_image = Augmented(cfg, self._tiler, self._masks, self.model.nms_threshold())
         self._task = task_of(cfg)
+        self._lock = threading.Lock()
         self._said: set[str] = set()
 
     def _fastest_dense(self) -> Dense:
-        cfg, model, dense = self.cfg, self.model, self.model.dense
+        cfg, model = self.cfg, self.model
+        dense: Dense = model.dense
         if cfg.SPEED.FAST:
             fold_for_inference(model)
         half = cfg.TEST.AMP and has_bf16(self.device)
@@ -89,11 +96,28 @@ class Detector:
         results = []
         for item in inputs:
             if isinstance(item, dict):
-                each = self._detect_batch(item, threshold)
-                results += [found[found.scores >= threshold] for found in each]
+                results += self._detect_batch(item, threshold)
             else:
                 results.append(self._of_image(item, threshold).to(self.device))
         return results
+
+    def of_each[T](
+        self, jobs: Iterable[tuple[T, Sequence[Batch | Pixels]]], threshold: float = 0
+    ) -> Generator[tuple[T, list[Instances]], None, None]:
+        """Each job's own value, and what a call gives for its inputs. Close it if it is left early.
+
+        Where there are threads to spare, the next jobs are made and begun in the meantime.
+        Until it ends, PyTorch may then have fewer threads.
+        """
+        if torch.get_num_threads() == 1:
+            yield from ((own, self(inputs, threshold)) for own, inputs in jobs)
+            return
+        count, threads = 1, torch.get_num_threads()
+        if isinstance(dense := self._dense, Compiled):
+            jobs = ((own, [_begun(item, dense) for item in inputs]) for own, inputs in jobs)
+            count, threads = dense.streams + 1, dense.spare_threads
+        with pytorch_threads(threads), closing(ahead(jobs, count)) as coming:
+            yield from ((own, self(inputs, threshold)) for own, inputs in coming)
 
     @torch.no_grad()
     def stock_outputs(self, records: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -129,26 +153,35 @@ class Detector:
     def _both_parts(self, batch: Batch) -> Tensors:
         return self._second_part(self._first_part(batch), batch)
 
-    def _detect_batch(self, batch: Batch, lowest: float = 0) -> list[Instances]:
-        """Only those that score from ``lowest`` up are sure to be there, and whole."""
+    def _detect_batch(self, batch: Batch, threshold: float = 0) -> list[Instances]:
+        dense = None
         if self.device.type == "cpu":
-            dense = self._first_part(batch)
-            results = as_instances(self._second_part(dense, batch, lowest), batch)
-        else:
-            dense, results = None, as_instances(self._graphed(batch), batch)
-        for i, found in enumerate(results):
-            limit = self._limit
-            while (likely := int((found.scores >= _LIKELY).sum())) >= _FULL * limit:
-                if not self.cfg.TEST.GROW_LIMITS or limit >= _HIGHEST_LIMIT:
-                    self._warn_if_cut(likely, limit)
-                    break
-                limit = min(max(2 * limit, round(2 * likely / _FULL)), _HIGHEST_LIMIT)
-                alone = self._of_one_image(batch, i)
-                own = self._first_part(alone) if dense is None else self._of_one_image(dense, i)
-                with self.model.limited_to(limit):
-                    (found,) = as_instances(self._second_part(own, alone, lowest), alone)
-            results[i] = found
-        return results
+            dense = batch.dense() if isinstance(batch, _Begun) else self._first_part(batch)
+        with self._lock:  # A crowded image changes the model's limits for a moment.
+            if dense is None:
+                found = self._graphed(batch)
+            else:
+                found = self._second_part(dense, batch, threshold)
+            results = as_instances(found, batch)
+            for index, first in enumerate(results):
+                results[index] = self._uncrowded(first, batch, dense, index, threshold)
+        return [own[own.scores >= threshold] if threshold else own for own in results]
+
+    def _uncrowded(
+        self, found: Instances, batch: Batch, dense: Tensors | None, index: int, lowest: float
+    ) -> Instances:
+        """Detect again in one image of a batch, until the limits leave room for its objects."""
+        limit = self._limit
+        while (likely := int((found.scores >= _LIKELY).sum())) >= _FULL * limit:
+            if not self.cfg.TEST.GROW_LIMITS or limit >= _HIGHEST_LIMIT:
+                self._warn_if_cut(likely, limit)
+                break
+            limit = min(max(2 * limit, round(2 * likely / _FULL)), _HIGHEST_LIMIT)
+            alone = self._of_one_image(batch, index)
+            own = self._first_part(alone) if dense is None else self._of_one_image(dense, index)
+            with self.model.limited_to(limit):
+                (found,) = as_instances(self._second_part(own, alone, lowest), alone)
+        return found
 
     def _of_one_image(self, tensors: Tensors, index: int) -> Tensors:
         return {name: x[index : index + 1].to(self.device) for name, x in tensors.items()}
@@ -165,6 +198,33 @@ class Detector:
                 f"An image may have more objects than the limit of {limit:,} detections lets "
                 f"through. To find all, set {remedy}."
             )
+
+
+@contextmanager
+def pytorch_threads(count: int) -> Iterator[None]:
+    """Threads that PyTorch has no core for spin, and slow whatever else runs."""
+    before = torch.get_num_threads()
+    if count != before:
+        torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        if count != before:
+            torch.set_num_threads(before)
+
+
+class _Begun(dict):
+    """A batch whose dense part is being computed. ``dense`` waits for it."""
+
+    dense: Callable[[], Tensors]
+
+
+def _begun(item: Batch | Pixels, dense: Compiled) -> Batch | Pixels:
+    if not isinstance(item, dict) or not dense.takes(item):
+        return item
+    batch = _Begun(item)
+    batch.dense = dense.begin(item)
+    return batch
 
 
 def as_instances(found: dict[str, Tensor], batch: Batch) -> list[Instances]:

@@ -2,13 +2,15 @@
 
 import logging
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from itertools import batched
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
+import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Instances
 from PIL import Image
@@ -28,10 +30,10 @@ from ..data.loader import suitable_workers
 from ..modeling.building import keys_to_check
 from ..utils.errors import UserError
 from ..utils.process import ignore_dependency_warnings
-from .detector import Detector
+from .detector import Detector, pytorch_threads
 from .inputs import expand, with_pages
 from .lazy_masks import MaskedInstances
-from .streaming import Stream
+from .streaming import Frame, Stream
 
 ImageLike = str | Path | np.ndarray | Tensor | Image.Image
 # The beginnings of the keys that prediction reads, and of those among them that it does not.
@@ -88,7 +90,7 @@ class Predictor:
             raise UserError(f"{run_dir}: no such run folder or checkpoint")
         with warnings.catch_warnings():
             ignore_dependency_warnings()
-            weights = read_weights(str(run_dir))
+            weights = read_weights(str(run_dir), mapped=True)
             cfg = _config(weights, opts, device, fp32)
             self.detector, self.threshold = Detector(cfg, weights), threshold
         self.classes: list[str] = cfg.DATASETS.CLASSES
@@ -140,16 +142,7 @@ class Predictor:
             raise UserError(f"{empty[0]}: no such image, video or folder with any")
         track_from = self.shown_from(threshold) if track else None
         stream = Stream(self.detector, self._given(threshold) or 0, track_from, logger.warning)
-        return (
-            {
-                "instances": MaskedInstances.of(frame.found),
-                "file_name": frame.source.path,
-                "frame": frame.number,
-                "time": frame.time,
-                "image": frame.image,
-            }
-            for frame in stream.of(with_pages(sources, self.detector.levels))
-        )
+        return _as_outputs(stream.of(with_pages(sources, self.detector.levels)))
 
     def to_supervision(self, output: dict[str, Any], masks: bool = True) -> Any:
         """A result as ``supervision.Detections``, with class names, and any masks and tracks."""
@@ -178,6 +171,20 @@ class Predictor:
     def _given(self, threshold: float | None) -> float | None:
         _check_threshold(threshold)
         return self.threshold if threshold is None else threshold
+
+
+def _as_outputs(frames: Generator[Frame, None, None]) -> Iterator[dict[str, Any]]:
+    threads = torch.get_num_threads()
+    with closing(frames):
+        for frame in frames:
+            with pytorch_threads(threads):  # The caller's own work keeps them all.
+                yield {
+                    "instances": MaskedInstances.of(frame.found),
+                    "file_name": frame.source.path,
+                    "frame": frame.number,
+                    "time": frame.time,
+                    "image": frame.image,
+                }
 
 
 def _check_threshold(threshold: float | None) -> None:

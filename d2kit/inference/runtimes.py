@@ -5,6 +5,7 @@ import logging
 import platform
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from typing import Any
 
@@ -29,6 +30,8 @@ _INPUTS = ("images", "image_sizes")
 _TRACED_SIZE, _CHECKED_SIZE = (96, 128), (160, 96)
 # The relative error of an output from which the graph is wrong, and not merely rounded.
 _GROSS_ERROR = 0.25
+# Each image in flight holds its own maps.
+_MOST_STREAMS = 4
 _NOT_IN_THE_GRAPH = ("MODEL.DEVICE", "MODEL.WEIGHTS")
 _PROCESSOR_FACTS = ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
 
@@ -73,7 +76,7 @@ def under_openvino(
         only_side: above 0, it can be traced only for this square. Other sizes stay in PyTorch.
     """
     try:
-        return _Compiled(function, owner, cfg, half, only_side)
+        return Compiled(function, owner, cfg, half, only_side)
     except (RuntimeError, ImportError) as error:
         cause = " ".join(str(error).split())[:300]
         if cfg.SPEED.RUNTIME == "openvino":
@@ -82,48 +85,85 @@ def under_openvino(
         return function
 
 
-class _Compiled:
+class Compiled:
+    """One image gets all threads. Several run side by side, which wastes less of them."""
+
     def __init__(
         self, function: Dense, owner: nn.Module, cfg: CfgNode, half: bool, only_side: int
     ) -> None:
         self.function, self.only_side = function, only_side
-        openvino = import_openvino()
-        core, precision = openvino.Core(), "bf16" if half else "f32"
-        options = {
-            "INFERENCE_PRECISION_HINT": precision,
-            "INFERENCE_NUM_THREADS": torch.get_num_threads(),
-            "ENABLE_CPU_PINNING": False,  # Several processes would all take the first cores.
-        }
-        processor = [core.get_property("CPU", name) for name in _PROCESSOR_FACTS]
-        facts = [openvino.__version__, processor, precision, only_side, function.__qualname__]
+        self._openvino = import_openvino()
+        self._core, self._precision = self._openvino.Core(), "bf16" if half else "f32"
+        self._threads = torch.get_num_threads()
+        # Images side by side leave a quarter of the threads to the rest of the model.
+        self.spare_threads = max(self._threads // 4, 1)
+        self.streams = min(self._threads - self._threads // 4, _MOST_STREAMS)
+        self._pool = ThreadPoolExecutor(self.streams)
+        self._models: dict[int, Any] = {}  # by their number of streams
+        self._lock, self._local = threading.Lock(), threading.local()
+
+        facts = [self._core.get_property("CPU", name) for name in _PROCESSOR_FACTS]
+        facts += [self._openvino.__version__, self._precision, only_side, function.__qualname__]
         file = compiled_cache.file_for(owner, [*facts, _model_settings(cfg)])
-        self._local = threading.local()  # A request serves one thread.
-        try:
-            self._stored = openvino.Tensor(np.fromfile(file, np.uint8), shared_memory=True)
-            self._model = core.import_model(self._stored, "CPU", options)
-            compiled_cache.mark_as_used(file)
-        except (OSError, RuntimeError):
-            graph = core.read_model(self._trace(owner))
-            _keep_coordinates_exact(graph)
-            self._model = core.compile_model(graph, "CPU", options)
-            self._check()
-            self._model.export_model(blob := io.BytesIO())
-            compiled_cache.store(file, blob.getbuffer())
+        if (stored := compiled_cache.read(file)) is None:
+            stored = self._compile(owner)
+            compiled_cache.store(file, stored)
+        self._stored = self._openvino.Tensor(stored, shared_memory=True)
 
     def __call__(self, batch: Batch) -> Tensors:
-        if self.only_side and batch["images"].shape[1:3] != (self.only_side, self.only_side):
+        if not self.takes(batch):
             return self.function(batch)
-        each = [self._of_image(batch, index) for index in range(len(batch["images"]))]
-        if len(each) > 1:
-            each = [{name: torch.cat([own[name] for own in each]) for name in each[0]}]
-        return {name: x.permute(0, 3, 1, 2) if x.dim() == 4 else x for name, x in each[0].items()}
+        return self._of_image(batch, 0, 1) if len(batch["images"]) == 1 else self.begin(batch)()
 
-    def _of_image(self, batch: Batch, index: int) -> Tensors:
-        if not hasattr(self._local, "request"):
-            self._local.request = self._model.create_infer_request()
+    def begin(self, batch: Batch) -> Callable[[], Tensors]:
+        """Start on a batch beside any others. The returned function waits for its result."""
+        images = range(len(batch["images"]))
+        futures = [self._pool.submit(self._of_image, batch, i, self.streams) for i in images]
+
+        def result() -> Tensors:
+            first, *others = each = [future.result() for future in futures]
+            return (
+                {name: torch.cat([own[name] for own in each]) for name in first}
+                if others
+                else first
+            )
+
+        return result
+
+    def takes(self, batch: Batch) -> bool:
+        return not self.only_side or batch["images"].shape[1:3] == (self.only_side, self.only_side)
+
+    def _of_image(self, batch: Batch, index: int, streams: int) -> Tensors:
+        if not hasattr(self._local, "request"):  # A request serves one thread.
+            self._local.request = self._model(streams).create_infer_request()
         inputs = {name: batch[name][index : index + 1].numpy() for name in _INPUTS}
         outputs = self._local.request.infer(inputs, share_inputs=True)
-        return {port.any_name: torch.from_numpy(value) for port, value in outputs.items()}
+        tensors = {port.any_name: torch.from_numpy(value) for port, value in outputs.items()}
+        return {name: x.permute(0, 3, 1, 2) if x.dim() == 4 else x for name, x in tensors.items()}
+
+    def _model(self, streams: int) -> Any:
+        with self._lock:
+            if streams not in self._models:
+                options = self._options(streams)
+                self._models[streams] = self._core.import_model(self._stored, "CPU", options)
+            return self._models[streams]
+
+    def _options(self, streams: int) -> dict[str, Any]:
+        threads = self._threads if streams == 1 else self._threads - self._threads // 4
+        return {
+            "INFERENCE_PRECISION_HINT": self._precision,
+            "INFERENCE_NUM_THREADS": threads,
+            "NUM_STREAMS": str(streams),
+            "ENABLE_CPU_PINNING": False,  # Several processes would all take the first cores.
+        }
+
+    def _compile(self, owner: nn.Module) -> np.ndarray:
+        graph = self._core.read_model(self._trace(owner))
+        _keep_coordinates_exact(graph)
+        self._models[1] = self._core.compile_model(graph, "CPU", self._options(1))
+        self._check()
+        self._models[1].export_model(exported := io.BytesIO())
+        return np.frombuffer(exported.getbuffer(), np.uint8)
 
     def _example(self, size: tuple[int, int]) -> Batch:
         height, width = (self.only_side, self.only_side) if self.only_side else size
@@ -161,7 +201,8 @@ def _model_settings(cfg: CfgNode) -> list[tuple[str, str]]:
 
 def _keep_coordinates_exact(graph: Any) -> None:
     """What is computed from shapes alone, such as positions and indices, stays in float32."""
-    from_pixels, from_shapes = set(), set()
+    from_pixels: set[str] = set()
+    from_shapes: set[str] = set()
     for node in graph.get_ordered_ops():
         sources = {port.get_source_output().get_node().get_name() for port in node.inputs()}
         if node.get_type_name() == "ShapeOf":

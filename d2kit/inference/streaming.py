@@ -1,6 +1,6 @@
 """Detections for images, pages and videos, one frame at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -38,8 +38,8 @@ class _ImageBatches:
     detector: Detector
     keep_images: bool
 
-    def __getitem__(self, first: int) -> tuple[list, list, list[str]]:
-        """The index and pixels of each image that was read, their batches, and the faults."""
+    def __getitem__(self, first: int) -> tuple[tuple[list, list[str]], list]:
+        """The index and pixels of each image that was read, and the faults; then the batches."""
         read, faults = [], []
         for index in range(first, min(first + self.detector.batch_size, len(self.sources))):
             source = self.sources[index]
@@ -50,7 +50,8 @@ class _ImageBatches:
             except UserError as error:
                 faults.append(str(error))
         batches = self.detector.preprocess([image for _, image in read])
-        return [(i, image if self.keep_images else None) for i, image in read], batches, faults
+        kept = [(i, image if self.keep_images else None) for i, image in read]
+        return (kept, faults), batches
 
 
 @dataclass
@@ -64,7 +65,7 @@ class Stream:
         if self.track_from is not None:
             check_installed()
 
-    def of(self, sources: Sequence[Source]) -> Iterator[Frame]:
+    def of(self, sources: Sequence[Source]) -> Generator[Frame, None, None]:
         for are_videos, members in groupby(sources, lambda source: source.is_video):
             group = list(members)
             if not are_videos:
@@ -75,7 +76,9 @@ class Stream:
                     with reader:
                         yield from self.of_video(source, reader)
 
-    def of_images(self, sources: Sequence[Source], keep_images: bool = True) -> Iterator[Frame]:
+    def of_images(
+        self, sources: Sequence[Source], keep_images: bool = True
+    ) -> Generator[Frame, None, None]:
         def tracked_file(source: Source) -> str | None:
             return None if self.track_from is None or source.page is None else source.path
 
@@ -99,17 +102,22 @@ class Stream:
     ) -> Iterator[Frame]:
         dataset = _ImageBatches(sources, self.detector, keep_images)
         starts = range(0, len(sources), self.detector.batch_size)
-        with closing(prefetch(dataset, starts, self.detector.cfg)) as loader:
-            for read, batches, faults in loader:
+        with (
+            closing(prefetch(dataset, starts, self.detector.cfg)) as loader,
+            closing(self.detector.of_each(loader, lowest)) as results,
+        ):
+            for (read, faults), each in results:
                 for fault in faults:
                     self.fail(fault)
-                for (i, image), found in zip(read, self.detector(batches, lowest), strict=True):
+                for (i, image), found in zip(read, each, strict=True):
                     yield Frame(sources[i], found, image, sources[i].page)
 
     def _in_video(self, source: Source, reader: VideoReader, lowest: float) -> Iterator[Frame]:
-        for group in batched(enumerate(reader), self.detector.batch_size):
-            inputs = self.detector.preprocess([frame.pixels for _, frame in group])
-            for (number, frame), found in zip(group, self.detector(inputs, lowest), strict=True):
+        groups = batched(enumerate(reader), self.detector.batch_size)
+        jobs = ((group, self.detector.preprocess([f.pixels for _, f in group])) for group in groups)
+        # The thread that decodes must stop before the reader closes.
+        for group, each in reader.enter_context(closing(self.detector.of_each(jobs, lowest))):
+            for (number, frame), found in zip(group, each, strict=True):
                 yield Frame(source, found, frame.pixels, number, frame.time, frame.duration)
         if reader.fault:
             self.fail(f"{source.path}: {reader.fault}")

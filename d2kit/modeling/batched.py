@@ -71,7 +71,7 @@ class PaddedDiagNet(_DetectsInTwoParts):
         return {"boxes": boxes, "scores": scores}
 
     def finish(self, dense: Tensors, batch: Batch, lowest: float = 0) -> Tensors:
-        limits = self.network.selection_limits
+        limits: tuple[float, float, int] = self.network.selection_limits
         sizes = batch["image_sizes"]
         return select_detections(dense["boxes"], dense["scores"], sizes, *limits, lowest)
 

@@ -22,6 +22,13 @@ def resample(masks: Tensor, boxes: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
     Args:
         xs, ys: (R, W) and (R, H), or with 1 for R: the image coordinates to sample at.
     """
+    rows, columns = pasting_factors(masks, boxes, xs, ys)
+    with torch.autocast(masks.device.type, enabled=False):
+        return rows @ columns
+
+
+def pasting_factors(masks: Tensor, boxes: Tensor, xs: Tensor, ys: Tensor) -> tuple[Tensor, Tensor]:
+    """Matrices (R, H, M) and (R, M, W), whose product :func:`resample` gives."""
     cells = torch.arange(masks.shape[1], device=masks.device) + 0.5
 
     def weights(at: Tensor, start: Tensor, end: Tensor) -> Tensor:
@@ -33,7 +40,7 @@ def resample(masks: Tensor, boxes: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
         weights(ys, boxes[:, 1:2], boxes[:, 3:4]),
     )
     with torch.autocast(masks.device.type, enabled=False):
-        return along_y @ masks.float() @ along_x.transpose(1, 2)
+        return along_y @ masks.float(), along_x.transpose(1, 2)
 
 
 def crop(masks: Tensor, mask_boxes: Tensor, boxes: Tensor, size: int) -> Tensor:
@@ -44,10 +51,10 @@ def crop(masks: Tensor, mask_boxes: Tensor, boxes: Tensor, size: int) -> Tensor:
     return resample(masks, mask_boxes, xs, ys) >= 0.5
 
 
-def paste(probs: Tensor, boxes: Tensor, height: Any, width: Any) -> Tensor:
+def paste(probs: Tensor, boxes: Tensor, height: int, width: int) -> Tensor:
     """Full-size masks (R, height, width) bool, as Detectron2's ``paste_masks_in_image``."""
     xs, ys = (torch.arange(n, device=boxes.device)[None] + 0.5 for n in (width, height))
-    if torch.jit.is_tracing() or len(probs) * height * width <= _GROUP_PIXELS:
+    if len(probs) * height * width <= _GROUP_PIXELS:
         return resample(probs, boxes, xs, ys) >= 0.5
     size = max(_GROUP_PIXELS // (height * width), 1)
     groups = zip(probs.split(size), boxes.split(size), strict=True)

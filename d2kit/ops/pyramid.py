@@ -64,7 +64,9 @@ class Pyramid:
             cells.append(own)
             tables.append(table + torch.tensor([first, 0, 0]))
             first += int(own.shape[0])
-        maps = torch.cat(tables).index_select(0, (levels[:, None] * count + images[:, None]).flatten())
+        maps = torch.cat(tables).index_select(
+            0, (levels[:, None] * count + images[:, None]).flatten()
+        )
         return plain.roi_align(torch.cat(cells), maps, boxes, size, _FIXED_SAMPLES)
 
     def _pool_with_torchvision(

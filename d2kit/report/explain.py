@@ -14,7 +14,7 @@ from diagnet_d2 import GraphBlock
 from ..data.images import Pixels
 from ..inference.detector import Detector
 from ..modeling.speed.precision import autocast
-from . import drawing, plots
+from . import drawing
 
 _SIDE = 480
 
@@ -80,6 +80,8 @@ def explain(detector: Detector, image: Pixels) -> np.ndarray:
             pictures.append(over_image(small, seen[module].cpu().numpy(), share))
             titles.append(f"diagonal map, {module.grid} x {module.grid} nodes")
         elif isinstance(module, APN):
+            from . import plots  # Charts are slow to import, and most jobs draw none.
+
             weights = dict(
                 zip(module.in_features, stage_weights(module, seen).T.tolist(), strict=True)
             )

@@ -173,7 +173,8 @@ class FoundationDetector(DiagNet):
     def detect(self, images: Tensor, image_sizes: Tensor) -> dict[str, Tensor]:
         """As DiagNet's, and with masks also "masks" (B, D, M, M): probabilities over each box."""
         findings = self.find(images)
-        found = select_detections(*self.propose(findings), image_sizes, *self.selection_limits)
+        boxes, scores = self.propose(findings)
+        found = select_detections(boxes, scores, image_sizes, *self.selection_limits)
         return self.with_masks(found, images, findings.features) if self.mask_on else found
 
     def with_masks(

@@ -1,4 +1,4 @@
-"""bfloat16 where the hardware computes in it, and float32 elsewhere."""
+"""bfloat16 where the hardware computes in it. A GPU without it trains in float16."""
 
 import torch
 
@@ -10,6 +10,10 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and cpu_has_bf16()
+
+
+def trains_in_float16(device: torch.device) -> bool:
+    return device.type == "cuda" and not has_bf16(device)
 
 
 def can_train_in_bf16(device: torch.device, batch: Batch) -> bool:
