@@ -13,6 +13,7 @@ from d2kit.utils.process import ignore_dependency_warnings
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 ignore_dependency_warnings()
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Tests import ONNX Runtime themselves.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)

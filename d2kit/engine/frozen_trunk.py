@@ -27,8 +27,8 @@ class FrozenTrunk:
         self.cfg, self.model, self.device = cfg, model, torch.device(cfg.MODEL.DEVICE)
         self.half = cfg.SOLVER.AMP.ENABLED and has_bf16(self.device)
         # A copy, which is folded and cast, and which a second phase leaves alone.
-        self.trunk: Any = copy.deepcopy(model.pretrained_part())
-        self.trunk.eval().requires_grad_(False)
+        trunk: Any = copy.deepcopy(model.pretrained_part())
+        self.trunk = trunk.eval().requires_grad_(False)
         self._is_compiled = model.traces_at_any_size() and uses_openvino(cfg, model, 0)
         pixels = [cfg.INPUT.FORMAT, cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD]
         arithmetic = [self.half, self.device.type, cfg.SPEED.FAST, self._is_compiled]

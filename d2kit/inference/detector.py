@@ -21,6 +21,7 @@ from ..data.images import Pixels
 from ..data.levels import Levels
 from ..data.views import Preprocessor, to_output_size
 from ..modeling.building import build_model
+from ..modeling.speed.blank import BlankWeights
 from ..modeling.speed.folding import cast_weights, fold_for_inference
 from ..modeling.speed.graphs import Graphed
 from ..modeling.speed.precision import autocast, has_bf16
@@ -50,7 +51,8 @@ class Detector:
         self.cfg, self.device = cfg, torch.device(cfg.MODEL.DEVICE)
         self.levels, self.preprocess = Levels.from_config(cfg), Preprocessor.from_config(cfg)
         on_gpu = self.device.type == "cuda"
-        model = build_model(cfg)
+        with BlankWeights():
+            model = build_model(cfg)
         load_weights(model, weights, fine_tune=False)
         self.model = model.to(self.device).requires_grad_(False).eval()
         self._dense = self._fastest_dense()

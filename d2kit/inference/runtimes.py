@@ -47,7 +47,7 @@ def uses_openvino(cfg: CfgNode, model: PaddedModel, square: int) -> bool:
         return False
     obstacle = _obstacle(cfg, model, square)
     if obstacle and cfg.SPEED.RUNTIME == "openvino":
-        raise UserError(f"SPEED.RUNTIME cannot be openvino: {obstacle}. Leave it out.")
+        raise UserError(f"SPEED.RUNTIME cannot be openvino: {obstacle}. Set it to auto.")
     # On other processors it is unmeasured.
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     return not obstacle and (is_x86 or cfg.SPEED.RUNTIME == "openvino")

@@ -11,7 +11,7 @@ from helpers import BOX, DIAGNET, load, train, write_dataset
 from d2kit.checkpoint.run_folder import RunFolder
 from d2kit.cli import main
 from d2kit.data.folders import Folder
-from d2kit.inference import exporting
+from d2kit.engine import exporting
 
 
 def write_cats(root, count):
@@ -75,9 +75,9 @@ def test_export_checks_on_the_held_out_images(grown, monkeypatch):
     (run, data), checked = grown, []
     verify = exporting.verify
 
-    def watched(model, detector, images):
+    def watched(form, graph, images):
         checked.extend(images)
-        return verify(model, detector, checked)
+        return verify(form, graph, checked)
 
     monkeypatch.setattr(exporting, "verify", watched)
     assert main(["export", str(run), "--output", "model.onnx"]) == 0

@@ -1,5 +1,6 @@
 """The exported graph at every size, and the check that guards it."""
 
+import copy
 import io
 from pathlib import Path
 
@@ -13,9 +14,9 @@ from torch.nn import functional as F
 import d2kit
 from d2kit.cli import main
 from d2kit.data.images import read_image
-from d2kit.inference import exporting, onnx_graph
+from d2kit.inference import onnx_graph
 from d2kit.inference.onnx_check import verify
-from d2kit.inference.onnx_graph import RESIZED, to_onnx
+from d2kit.inference.onnx_graph import RESIZED, AnySize
 from diagnet_d2 import graph, neck
 
 
@@ -25,9 +26,9 @@ def images(learned_data):
 
 
 @pytest.fixture(scope="module")
-def exported(run, images):
-    detector = d2kit.Predictor(run, device="cpu", fp32=True).detector
-    return to_onnx(detector, images[0][1], {}), detector
+def exported(run):
+    form = AnySize(d2kit.Predictor(run, device="cpu", fp32=True).detector)
+    return form, form.trace()
 
 
 class EveryLength(torch.nn.Module):
@@ -52,7 +53,7 @@ def test_a_right_file_passes_on_any_images(exported, images):
 
 
 def test_the_file_resizes_to_the_predictors_size_where_it_is_a_half(exported):
-    model, detector = onnx.load_from_string(exported[0]), exported[1]
+    model, detector = copy.deepcopy(exported[1]), exported[0].detector
     assert RESIZED not in [output.name for output in model.graph.output]
     model.graph.output.append(onnx.ValueInfoProto(name=RESIZED))
     session = onnxruntime.InferenceSession(model.SerializeToString())
@@ -103,20 +104,22 @@ def onnxs_own_nearest_resize(patch, detector):
     "plant", [another_mean, no_antialiasing, shifted_boxes, onnxs_own_nearest_resize]
 )
 def test_an_export_that_differs_is_not_written(plant, run, monkeypatch, capsys):
-    def wrong(detector, *arguments):
-        with pytest.MonkeyPatch.context() as patch:
-            plant(patch, detector)
-            return to_onnx(detector, *arguments)
+    right = AnySize.trace
 
-    monkeypatch.setattr(exporting, "to_onnx", wrong)
+    def wrong(form):
+        with pytest.MonkeyPatch.context() as patch:
+            plant(patch, form.detector)
+            return right(form)
+
+    monkeypatch.setattr(AnySize, "trace", wrong)
     assert main(["export", str(run), "--output", "model.onnx"]) == 2
     assert "differs from PyTorch" in capsys.readouterr().err and not Path("model.onnx").exists()
 
 
 def test_export_replaces_only_its_own_file(run, exported, capsys):
-    Path("mine.onnx").write_bytes(exported[0])
+    Path("mine.onnx").write_bytes(exported[1].SerializeToString())
     assert main(["export", str(run), "--output", "mine.onnx"]) == 2
     assert "mine.onnx: would be overwritten" in capsys.readouterr().err
-    assert Path("mine.onnx").read_bytes() == exported[0]
+    assert Path("mine.onnx").read_bytes() == exported[1].SerializeToString()
     for _ in range(2):
         assert main(["export", str(run), "--output", "model.onnx"]) == 0
