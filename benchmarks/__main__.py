@@ -1,6 +1,7 @@
 """Take every speed ratio that this machine can take, and print them as a table."""
 
 import argparse
+import itertools
 import json
 import os
 import subprocess
@@ -22,6 +23,35 @@ Side = tuple[str, dict[str, Any]]
 
 def comparisons(args: argparse.Namespace) -> dict[str, tuple[Side, Side]]:
     """The peer's side and ours, by name."""
+    found = (_on_coco(args) if args.coco else {}) | _of_trained_runs(args)
+    return {k: v for k, v in found.items() if not args.only or k.startswith(tuple(args.only))}
+
+
+def _of_trained_runs(args: argparse.Namespace) -> dict[str, tuple[Side, Side]]:
+    found: dict[str, tuple[Side, Side]] = {}
+    if args.device == "cuda" and args.default_run:
+        ours = "deployed.predictor", {"run": args.default_run}
+        return {"default-predict": (("yolo.predict_26", {"size": "m"}), ours)}
+    runs = [("quick", args.quick_run, "n"), ("default", args.default_run, "s")]
+    for (name, run, size), threads in itertools.product(runs, (1, 2)):
+        if run:
+            peer, own = {"size": size, "threads": threads}, {"run": run, "threads": threads}
+            found[f"{name}-predict-{threads}"] = (
+                ("yolo.predict_26", peer),
+                ("deployed.predictor", own),
+            )
+            peer = peer | {"exported": True}
+            found[f"{name}-int8-{threads}"] = ("yolo.predict_26", peer), ("deployed.int8", own)
+    for run, many in itertools.product(args.release_runs, (False, True)):
+        job = {"run": run, "many": many}
+        found[f"command-{'many' if many else 'one'}-{Path(run).name}"] = (
+            ("deployed.command", job | {"released": True}),
+            ("deployed.command", job | {"released": False}),
+        )
+    return found
+
+
+def _on_coco(args: argparse.Namespace) -> dict[str, tuple[Side, Side]]:
     found: dict[str, tuple[Side, Side]] = {}
     gpu = args.device == "cuda"
     precisions = {"": True} if gpu else {"-fp32": False}
@@ -43,7 +73,7 @@ def comparisons(args: argparse.Namespace) -> dict[str, tuple[Side, Side]]:
     found["diagnet-neck"] = ("necks.graph", {"literal": True}), ("necks.graph", {"literal": False})
     if not gpu:
         found["dataset-start"] = ("datasets.stock", {}), ("datasets.ours", {})
-    return {k: v for k, v in found.items() if not args.only or k.startswith(tuple(args.only))}
+    return found
 
 
 def start(side: Side, args: argparse.Namespace) -> subprocess.Popen:
@@ -51,6 +81,7 @@ def start(side: Side, args: argparse.Namespace) -> subprocess.Popen:
     if side[0].startswith("yolo."):
         path = os.pathsep.join(filter(None, [args.ultralytics, env.get("PYTHONPATH")]))
         env |= {"PYTHONPATH": path, "YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": args.scratch}
+        env["YOLO_AUTOINSTALL"] = "false"
     arguments = [side[0], json.dumps(vars(args)), json.dumps(side[1])]
     command = [sys.executable, "-m", "benchmarks.harness", *arguments]
     return subprocess.Popen(
@@ -85,8 +116,13 @@ def run(sides: list[Side], args: argparse.Namespace) -> list[Figures]:
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("--coco", required=True, help="a folder in COCO's standard layout")
-    parser.add_argument("--voc", help="a VOC folder, for DiagNet")
+    parser.add_argument("--coco", help="a folder in COCO's standard layout")
+    parser.add_argument("--voc", help="a VOC folder, for DiagNet and the trained runs")
+    parser.add_argument("--quick-run", help="the quick DiagNet, trained on VOC")
+    parser.add_argument("--default-run", help="the default model, trained on VOC")
+    parser.add_argument("--release", help="a checkout of d2kit 0.1.0, to time `predict` against")
+    parser.add_argument("--release-runs", nargs="+", default=[], help="runs that it trained")
+    parser.add_argument("--images", help="a folder of JPEGs for those runs")
     parser.add_argument("--ultralytics", help="a scratch folder that Ultralytics is installed in")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--only", nargs="+", help="the comparisons whose names start so")
@@ -97,6 +133,12 @@ def main() -> int:
     )
     parser.add_argument("--output", default="output/benchmarks")
     args = parser.parse_args()
+    if (args.quick_run or args.default_run) and not (args.voc and args.ultralytics):
+        parser.error("--quick-run and --default-run need --voc and --ultralytics")
+    if args.release_runs and not (args.release and args.images):
+        parser.error("--release-runs needs --release and --images")
+    if not comparisons(args):
+        parser.error("there is nothing to compare: give --coco or some runs")
     Path(args.output).mkdir(parents=True, exist_ok=True)
 
     with tempfile.TemporaryDirectory() as args.scratch:
@@ -110,10 +152,12 @@ def main() -> int:
     rows = [
         [name, 1000 * peer["seconds"], 1000 * ours["seconds"], peer["seconds"] / ours["seconds"]]
         + [peer.get("gib"), ours.get("gib"), ours.get("warm_up_seconds")]
+        + [peer.get("input"), ours.get("input")]
         for name, (peer, ours) in results.items()
         if peer and ours
     ]
     headers = ["work", "peer ms", "our ms", "ratio", "peer GiB", "our GiB", "our warm-up s"]
+    headers += ["peer's input", "our input"]
     print(tabulate(rows, headers, "github", floatfmt=".2f"))
     return int(len(rows) < len(results))
 

@@ -2,12 +2,13 @@
 
 import argparse
 import importlib
+import itertools
 import json
 import os
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -50,6 +51,18 @@ def measure(step: Callable[[], Any], warm_up: int, steps: int, rounds: int = 3) 
     if os.environ.get(PROFILE):
         figures["profile"] = _profile(step)
     return figures
+
+
+def measure_each(work: Callable[[Any], Any], items: Sequence[Any]) -> Figures:
+    """The time of ``work`` on one of ``items``, once it has seen them all."""
+    stream = itertools.cycle(items)
+    return measure(lambda: work(next(stream)), len(items), len(items), 5)
+
+
+def limit_to_cores(count: int) -> None:
+    """For PyTorch, and for any runtime that starts later."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+    torch.set_num_threads(count)
 
 
 def _profile(step: Callable[[], Any], steps: int = 4) -> list[tuple[float, float, str]]:

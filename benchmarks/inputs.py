@@ -27,6 +27,12 @@ def images(folder: Path, count: int) -> list[np.ndarray]:
     return [np.asarray(cv2.imread(str(file))) for file in sorted(folder.glob("*.jpg"))[:count]]
 
 
+def photos(args: Namespace, landscape: bool = False) -> list[np.ndarray]:
+    """VOC's first 40, or the first 40 that are wider than high."""
+    each = images(Path(args.voc, "JPEGImages"), 100)
+    return [x for x in each if not landscape or x.shape[1] > x.shape[0]][:40]
+
+
 def rcnn_weights(args: Namespace) -> tuple[Weights, float]:
     """An FPN model with seeded heads, and the threshold at which it finds DETECTIONS an image."""
     cfg = fpn_config(args, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0, "TEST.AMP", False)

@@ -1,10 +1,11 @@
-"""Ultralytics' YOLOv3u, as a peer to time, through its public interface.
+"""Ultralytics' YOLOv3u and YOLO26, as peers to time, through their public interface.
 
 It is AGPL-3.0 and no dependency of this project: it runs from the scratch folder that
 ``--ultralytics`` names, in a process of its own.
 """
 
 import itertools
+import os
 import time
 from argparse import Namespace
 from pathlib import Path
@@ -14,9 +15,19 @@ import torch
 import yaml
 
 from d2kit.data.folders import Folder
+from d2kit.utils.runtimes import import_openvino
 
 from . import inputs
-from .harness import Figures, count_gflops, measure, memory, synchronize, wait_for_turn
+from .harness import (
+    Figures,
+    count_gflops,
+    limit_to_cores,
+    measure,
+    measure_each,
+    memory,
+    synchronize,
+    wait_for_turn,
+)
 
 # All within the first epoch of VOC2007's train split, taken three times over.
 _WARM_UP, _SETTLE, _STEPS = 30, 50, 90
@@ -79,3 +90,24 @@ def predict(args: Namespace) -> Figures:
         lambda: model.predict(next(stream), imgsz=448, quantize=16, verbose=False), 200, 200, 2
     )
     return {**figures, "gflops": gflops}
+
+
+def predict_26(args: Namespace, size: str, threads: int = 0, exported: bool = False) -> Figures:
+    """With random weights, at 640 px. If ``exported``, under OpenVINO at 480 x 640."""
+    from ultralytics import YOLO
+
+    images = inputs.photos(args, landscape=exported)
+    os.chdir(args.scratch)
+    model, options = YOLO(f"yolo26{size}.yaml"), {"verbose": False, "device": args.device}
+    if args.device == "cuda":
+        options["quantize"] = 16
+    if exported:
+        import_openvino()
+        options["imgsz"] = (480, 640)
+        model = YOLO(model.export(format="openvino", imgsz=options["imgsz"]), task="detect")
+    if threads:
+        limit_to_cores(threads)
+        model.predict(images[0], **options)  # The first call chooses its own number of threads.
+        limit_to_cores(threads)
+    figures = measure_each(lambda image: model.predict(image, **options), images)
+    return figures | {"input": "480 x 640" if exported else "640 px"}

@@ -4,6 +4,7 @@ Shapes: N images, A boxes, K classes, D detections.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -53,6 +54,11 @@ def library_nms(
     return torch.stack(kept) > 0
 
 
+def _at_most(count: Any, most: int) -> Any:
+    """While a graph is traced, a count that follows from a shape is a tensor."""
+    return count.clamp(max=most) if isinstance(count, Tensor) else min(count, most)
+
+
 def select_detections(
     boxes: Tensor, scores: Tensor, image_sizes: Tensor, score_thresh: float, nms_thresh: float,
     limit: int, nms: Callable[..., Tensor] = library_nms, candidates: int = 0,
@@ -69,7 +75,7 @@ def select_detections(
         "boxes" (N, D, 4), "scores" (N, D) falling, with -1 in empty slots, "classes" (N, D).
     """
     per_box, classes = int(scores.shape[1]), int(scores.shape[2])
-    candidates = min(candidates or nms_candidates(limit), per_box * classes)
+    candidates = _at_most(scores.shape[1] * classes, candidates or nms_candidates(limit))
     scores, index = torch.where(scores > score_thresh, scores, -1).flatten(1).topk(candidates)
     labels = index % classes
     rows = (index - labels).div(classes, rounding_mode="trunc")  # Exact in any runtime.
@@ -77,6 +83,6 @@ def select_detections(
     valid = (scores >= 0) & is_finite(boxes.sum(2))
     boxes = clip(boxes, image_sizes)
     keep = nms(boxes, labels, valid, nms_thresh, limit)
-    scores, index = torch.where(keep, scores, -1).topk(min(limit, candidates))
+    scores, index = torch.where(keep, scores, -1).topk(_at_most(candidates, limit))
     boxes = torch.where(scores[..., None] >= 0, take(boxes, index), 0)
     return {"boxes": boxes, "scores": scores, "classes": labels.gather(1, index)}

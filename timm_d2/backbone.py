@@ -70,6 +70,7 @@ def is_plain(name: str) -> bool:
     return len({m.stride for m in _maps(name).values()}) == 1
 
 
+@cache
 def traces_at_any_size(name: str) -> bool:
     """Whether a trace of the network, as for ONNX, holds at other sizes too. Swin's does not."""
     options, _ = _sizing(name)
@@ -79,9 +80,16 @@ def traces_at_any_size(name: str) -> bool:
 @cache
 def _sizing(name: str) -> tuple[dict[str, bool], tuple[int, int] | None]:
     """The options that free the network's input size or, without any, the one size it takes."""
-    facts = _skeleton(name).pretrained_cfg
+    from timm.layers import PatchEmbed
+    from timm.models import VisionTransformer
+
+    skeleton = _skeleton(name)
+    facts = skeleton.pretrained_cfg
     if not facts.get("fixed_input_size"):
         return {}, None
+    # A trial imports PyTorch's compiler, which takes a second.
+    if type(skeleton) is VisionTransformer and type(skeleton.patch_embed) is PatchEmbed:
+        return _ANY_SIZE_OPTIONS[0], None
     # Some networks ignore an option that they do not know, so each is tried on an odd size.
     unit = max(m.reduction for m in _maps(name).values())
     for options in _ANY_SIZE_OPTIONS:

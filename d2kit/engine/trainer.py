@@ -190,7 +190,7 @@ class Trainer(TrainerBase):
 
     def _precision(self, batch: Batch | list) -> torch.autocast:
         if self.state.in_float16:
-            return torch.autocast(self.device.type, torch.float16)
+            return autocast(self.device, True, float16=True)
         is_safe = isinstance(batch, list) or can_train_in_bf16(self.device, batch)
         return autocast(self.device, self.cfg.SOLVER.AMP.ENABLED and is_safe)
 

@@ -26,6 +26,8 @@ Tensors = dict[str, Tensor]
 Dense = Callable[[Batch], Tensors]
 
 _INPUTS = ("images", "image_sizes")
+# An output may have other names too.
+_OUTPUT = "dense:"
 # A graph of any size is traced at the first of these, and held against PyTorch at the second.
 _TRACED_SIZE, _CHECKED_SIZE = (96, 128), (160, 96)
 # The relative error of an output from which the graph is wrong, and not merely rounded.
@@ -77,7 +79,7 @@ def under_openvino(
     """
     try:
         return Compiled(function, owner, cfg, half, only_side)
-    except (RuntimeError, ImportError) as error:
+    except Exception as error:  # The exporter and OpenVINO each have errors of their own.
         cause = " ".join(str(error).split())[:300]
         if cfg.SPEED.RUNTIME == "openvino":
             raise UserError(f"OpenVINO cannot run this model ({cause})") from None
@@ -138,7 +140,12 @@ class Compiled:
             self._local.request = self._model(streams).create_infer_request()
         inputs = {name: batch[name][index : index + 1].numpy() for name in _INPUTS}
         outputs = self._local.request.infer(inputs, share_inputs=True)
-        tensors = {port.any_name: torch.from_numpy(value) for port, value in outputs.items()}
+        tensors = {
+            name.removeprefix(_OUTPUT): torch.from_numpy(value)
+            for port, value in outputs.items()
+            for name in port.get_names()
+            if name.startswith(_OUTPUT)
+        }
         return {name: x.permute(0, 3, 1, 2) if x.dim() == 4 else x for name, x in tensors.items()}
 
     def _model(self, streams: int) -> Any:
@@ -179,7 +186,8 @@ class Compiled:
 
         example = self._example(_TRACED_SIZE)
         free_axes = {} if self.only_side else {"images": {1: "height", 2: "width"}}
-        return trace(channels_last, owner, example, list(self.function(example)), free_axes)
+        outputs = [_OUTPUT + name for name in self.function(example)]
+        return trace(channels_last, owner, example, outputs, free_axes)
 
     @torch.no_grad()
     def _check(self) -> None:

@@ -14,7 +14,7 @@ _RESHAPING = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 
 
 def simplified(graph: bytes) -> onnx.ModelProto:
-    model = _folded(graph)
+    model = _folded(_without_doubles(graph))
     rewriter = _Rewriter(model)
     nodes = [new for node in model.graph.node for new in rewriter(node)]
     del model.graph.node[:]
@@ -25,6 +25,22 @@ def simplified(graph: bytes) -> onnx.ModelProto:
     model.graph.initializer.extend(constants)
     del model.graph.value_info[:]
     return model
+
+
+def _without_doubles(graph: bytes) -> bytes:
+    """The exporter takes some sums of an integer and a Python float for float64."""
+    model = onnx.load_from_string(graph)
+    attributes = [(node, x) for node in model.graph.node for x in node.attribute]
+    for tensor in (*model.graph.initializer, *(x.t for _, x in attributes if x.HasField("t"))):
+        if tensor.data_type == TensorProto.DOUBLE:
+            single = numpy_helper.to_array(tensor).astype(np.float32)
+            tensor.CopyFrom(numpy_helper.from_array(single, tensor.name))
+    for node, attribute in attributes:
+        if node.op_type == "Cast" and attribute.name == "to" and attribute.i == TensorProto.DOUBLE:
+            attribute.i = TensorProto.FLOAT
+    for output in model.graph.output:
+        output.type.tensor_type.elem_type = TensorProto.FLOAT
+    return model.SerializeToString()
 
 
 def _folded(graph: bytes) -> onnx.ModelProto:

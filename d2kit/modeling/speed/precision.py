@@ -22,6 +22,7 @@ def can_train_in_bf16(device: torch.device, batch: Batch) -> bool:
     return has_bf16(device) and not too_narrow
 
 
-def autocast(device: torch.device, enabled: bool) -> torch.autocast:
-    # A CUDA graph must record every cast, so none is cached.
-    return torch.autocast(device.type, torch.bfloat16, enabled and has_bf16(device), False)
+def autocast(device: torch.device, enabled: bool, float16: bool = False) -> torch.autocast:
+    dtype = torch.float16 if float16 else torch.bfloat16
+    # No cast is cached: a CUDA graph must record each, and one made without gradients has none.
+    return torch.autocast(device.type, dtype, enabled and (float16 or has_bf16(device)), False)

@@ -128,6 +128,28 @@ def test_detections(models, data):
         torch.testing.assert_close(own["masks"], wanted.pred_masks[:, 0], atol=1e-3, rtol=0)
 
 
+def test_cascade_detections(data, device):
+    opts = [*OPTS, "MODEL.ROI_HEADS.NAME", "CascadeROIHeads"]
+    opts += ["MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG", True, "MODEL.RESNETS.NORM", "GN"]
+    config, (inputs, batch) = "apn/mask_rcnn_R_50_APN_1x.yaml", data
+    stock = build_model(load_config(config, [*opts, "SPEED.FAST", False])).network
+    for predictor in stock.roi_heads.box_predictor:
+        predictor.bbox_pred.weight.data.normal_(std=0.1)
+        predictor.cls_score.weight.data.normal_(std=0.1)
+    fast = build_model(load_config(config, opts))
+    fast.network.load_state_dict(stock.state_dict())
+    assert fast.traceable and not fast.fixed_shapes
+    with torch.no_grad():
+        expected = stock.to(device).eval().inference(inputs, do_postprocess=False)
+        found = fast.to(device).eval().detect(batch)
+    for i, wanted in enumerate(expected):
+        own = {name: value[i][found["scores"][i] >= 0] for name, value in found.items()}
+        assert len(wanted) > 5 and own["classes"].tolist() == wanted.pred_classes.tolist()
+        torch.testing.assert_close(own["scores"], wanted.scores, atol=1e-3, rtol=0)
+        torch.testing.assert_close(own["boxes"], wanted.pred_boxes.tensor, atol=0.05, rtol=0)
+        torch.testing.assert_close(own["masks"], wanted.pred_masks[:, 0], atol=1e-3, rtol=0)
+
+
 def test_a_replayed_graph_gives_the_eager_losses_and_gradients(models, data, same_samples, device):
     if device.type != "cuda":
         pytest.skip("graphs are CUDA's")
