@@ -16,7 +16,7 @@ import onnx
 from d2kit import Predictor
 from d2kit.engine.exporting import Options, export
 from d2kit.inference import static_graph
-from d2kit.utils.runtimes import import_openvino
+from d2kit.utils.runtimes import openvino_core
 from d2kit.utils.sizes import padded_size
 
 from . import inputs
@@ -40,7 +40,7 @@ def int8(args: Namespace, run: str, threads: int) -> Figures:
         export(Path(run), file, Options(True, True, (padded_size(side * 3 // 4), side)))
     limit_to_cores(threads)
     metadata = {entry.key: json.loads(entry.value) for entry in onnx.load(file).metadata_props}
-    request = import_openvino().Core().compile_model(file, "CPU").create_infer_request()
+    request = openvino_core().compile_model(file, "CPU").create_infer_request()
 
     def detect(image: np.ndarray) -> None:
         static_graph.detect(

@@ -58,6 +58,7 @@ def asked_values(folder: RunFolder) -> tuple[dict[str, Any], set[str]]:
             values |= asked
     unknown = {*CLASS_COUNTS, "DATASETS.CLASSES", "DATASETS.CATEGORY_IDS", "MODEL.TIMM.PRETRAINED"}
     unknown |= {"INPUT.WARP_FEATURES", *AUTO_IN_VIEW}
+    unknown |= {"INPUT.TEST_SQUARE", "TEST.AMP"}  # The quick configs had other values then.
     unknown |= {key for key in HIDDEN_SETTINGS if f"{key} is " in log}
     if values["INPUT.TEST_ZOOM"] == 1:
         unknown.add("INPUT.TEST_ZOOM")

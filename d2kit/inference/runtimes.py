@@ -18,7 +18,7 @@ from ..config import flatten
 from ..modeling.interface import PaddedModel
 from ..ops.batch import Batch
 from ..utils.errors import UserError
-from ..utils.runtimes import import_openvino
+from ..utils.runtimes import import_openvino, openvino_core
 from . import compiled_cache
 from .tracing import trace
 
@@ -95,7 +95,7 @@ class Compiled:
     ) -> None:
         self.function, self.only_side = function, only_side
         self._openvino = import_openvino()
-        self._core, self._precision = self._openvino.Core(), "bf16" if half else "f32"
+        self._core, self._precision = openvino_core(), "bf16" if half else "f32"
         self._threads = torch.get_num_threads()
         # Images side by side leave a quarter of the threads to the rest of the model.
         self.spare_threads = max(self._threads // 4, 1)

@@ -147,8 +147,7 @@ def select_detections(
     score_thresh, candidates = max(score_thresh, 0.999 * lowest), 0
     if plain.is_wanted():
         candidates = plain.nms_candidates(limit)
-    elif boxes.device.type == "cpu" and not torch.jit.is_tracing():
-        # Sorting is the main cost, and few pairs are over the threshold.
+    elif lowest:  # Sorting is the main cost, and few pairs are over such a threshold.
         passing = int((scores > score_thresh).sum((1, 2)).max())
         candidates = min(max(passing, limit), selection.nms_candidates(limit))
     limits = score_thresh, nms_thresh, limit

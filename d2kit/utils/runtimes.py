@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import cache
 from typing import Any
 
 _OPENVINO_TELEMETRY = "openvino_telemetry"
@@ -18,6 +19,14 @@ def import_openvino() -> Any:
         if hides:
             del sys.modules[_OPENVINO_TELEMETRY]
     return openvino
+
+
+@cache
+def openvino_core() -> Any:
+    """The process's only one. Its CPU plugin sets the stack for signals, so that once the plugin
+    has been unloaded, Ctrl-C can crash the process.
+    """
+    return import_openvino().Core()
 
 
 def import_onnxruntime() -> Any:

@@ -144,3 +144,17 @@ def test_predict_starts_without_telemetry_or_the_compiler(run, learned_data):
         [sys.executable, "-c", script, *arguments], capture_output=True, text=True
     )
     assert done.stdout.split() == ["0", "True", "False", "False"], done.stderr
+
+
+def test_a_signal_is_survived_after_another_thread_has_freed_a_model():
+    script = """if True:
+        import os, signal, threading
+        from d2kit.utils.runtimes import openvino_core
+        held = [openvino_core()]
+        held[0].get_property("CPU", "FULL_DEVICE_NAME")
+        (thread := threading.Thread(target=held.clear)).start()
+        thread.join()
+        signal.signal(signal.SIGINT, lambda *_: os._exit(7))
+        signal.raise_signal(signal.SIGINT)
+    """
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 7

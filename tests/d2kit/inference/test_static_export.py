@@ -16,7 +16,7 @@ import d2kit
 from d2kit.cli import main
 from d2kit.data.images import read_image
 from d2kit.inference import static_graph
-from d2kit.utils.runtimes import import_openvino
+from d2kit.utils.runtimes import openvino_core
 
 # Those of the operators in onnx-tensorrt's docs/operators.md (TensorRT 10.0) that a file may have.
 TENSORRT = """
@@ -33,7 +33,7 @@ def in_onnxruntime(file):
 
 
 def in_openvino(file):
-    model = import_openvino().Core().compile_model(file, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    model = openvino_core().compile_model(file, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     return lambda inputs: model(inputs).to_tuple()
 
 
