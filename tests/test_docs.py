@@ -35,7 +35,7 @@ def test_examples_run(page, shapes, monkeypatch):
     if page.name != "integration.md":  # Its scripts need no checkout.
         Path("configs").symlink_to(ROOT / "configs")
     shutil.copy(shapes / "val/val0001.jpg", "photo.jpg")
-    if page.name == "using.md":
+    if page.name in ("export.md", "using.md"):
         assert train(DIAGNET, "DATA", "run") == 0
     full = d2kit.train
     monkeypatch.setattr(

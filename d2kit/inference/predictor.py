@@ -2,9 +2,9 @@
 
 import logging
 import warnings
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
 from contextlib import closing
-from itertools import batched
+from itertools import batched, chain
 from pathlib import Path
 from typing import Any
 
@@ -93,10 +93,15 @@ class Predictor:
             weights = read_weights(str(run_dir), mapped=True)
             cfg = _config(weights, opts, device, fp32)
             self.detector, self.threshold = Detector(cfg, weights), threshold
+        self._arguments = Path(weights.source).absolute(), threshold, device, fp32, tuple(opts)
         self.classes: list[str] = cfg.DATASETS.CLASSES
         self.category_ids: list[int | str] = cfg.DATASETS.CATEGORY_IDS
         best = RunFolder.around(weights.source).analysis().get("threshold", {})
         self.best_threshold: float = best.get("score", 0.5)
+
+    def __reduce__(self) -> tuple:
+        """A copy, as for another process, opens the checkpoint again."""
+        return type(self), self._arguments, {"threshold": self.threshold}
 
     def __call__(
         self, images: ImageLike | Iterable[ImageLike], threshold: float | None = None
@@ -114,11 +119,17 @@ class Predictor:
         is_stack = isinstance(images, np.ndarray | Tensor) and images.ndim == 4
         if isinstance(images, ImageLike) and not is_stack:
             return self([images], threshold)[0]
-        results = []
-        for group in batched(images, self.detector.batch_size):  # type: ignore[arg-type]
-            found = self.detect([_rgb(image, self.detector.levels) for image in group], threshold)
-            results += [{"instances": MaskedInstances.of(instances)} for instances in found]
-        return results
+        detector, lowest = self.detector, self._given(threshold) or 0
+        groups = batched(images, detector.batch_size)  # type: ignore[arg-type]
+        jobs = (
+            (None, detector.preprocess([_rgb(x, detector.levels) for x in own])) for own in groups
+        )
+        # Only what is already in memory is handed to another thread.
+        if isinstance(images, Sized) and len(images) > 1:
+            each = [found for _, found in detector.of_each(jobs, lowest)]
+        else:
+            each = [detector(inputs, lowest) for _, inputs in jobs]
+        return [{"instances": MaskedInstances.of(found)} for found in chain.from_iterable(each)]
 
     def stream(
         self,

@@ -18,7 +18,7 @@ from ..config import flatten
 from ..modeling.interface import PaddedModel
 from ..ops.batch import Batch
 from ..utils.errors import UserError
-from ..utils.runtimes import import_openvino, openvino_core
+from ..utils.runtimes import import_openvino, is_in_a_fork, openvino_core
 from . import compiled_cache
 from .tracing import trace
 
@@ -64,6 +64,8 @@ def _obstacle(cfg: CfgNode, model: PaddedModel, square: int) -> str:
         return "this model cannot be traced"
     if not square and not model.traces_at_any_size():
         return "this model is traced at one size, and its images have several"
+    if is_in_a_fork():
+        return "this process is a fork of one that has used OpenVINO"
     return "" if find_spec("openvino") else "the package openvino is not installed"
 
 
@@ -133,6 +135,8 @@ class Compiled:
         return result
 
     def takes(self, batch: Batch) -> bool:
+        if is_in_a_fork():
+            return False
         return not self.only_side or batch["images"].shape[1:3] == (self.only_side, self.only_side)
 
     def _of_image(self, batch: Batch, index: int, streams: int) -> Tensors:

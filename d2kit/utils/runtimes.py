@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 _OPENVINO_TELEMETRY = "openvino_telemetry"
+_users: list[int] = []  # the process that made the core, once one has
 
 
 def import_openvino() -> Any:
@@ -26,7 +27,13 @@ def openvino_core() -> Any:
     """The process's only one. Its CPU plugin sets the stack for signals, so that once the plugin
     has been unloaded, Ctrl-C can crash the process.
     """
+    _users.append(os.getpid())
     return import_openvino().Core()
+
+
+def is_in_a_fork() -> bool:
+    """Whether OpenVINO was started by a parent process. Its threads do not survive a fork."""
+    return bool(_users) and _users[0] != os.getpid()
 
 
 def import_onnxruntime() -> Any:

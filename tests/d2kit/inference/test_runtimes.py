@@ -1,7 +1,9 @@
 """OpenVINO in place of PyTorch: the same detections, a cache that is never stale, and threads."""
 
 import json
+import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -158,3 +160,19 @@ def test_a_signal_is_survived_after_another_thread_has_freed_a_model():
         signal.raise_signal(signal.SIGINT)
     """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 7
+
+
+def test_a_predictor_works_in_other_processes(run, images):
+    with pytorch_threads(2):
+        predictor = d2kit.Predictor(run, 0.1, fp32=True, opts=["SPEED.RUNTIME", "auto"])
+        expected = predictor(images[:2])[0]
+    assert assert_alike(pickle.loads(pickle.dumps(predictor))(images[0]), expected)
+
+    def in_a_fork():
+        torch.set_num_threads(1)
+        assert_alike(predictor(images[:2])[0], expected)
+        assert_alike(pickle.loads(pickle.dumps(predictor))(images[0]), expected)
+
+    (child := multiprocessing.get_context("fork").Process(target=in_a_fork, daemon=True)).start()
+    child.join(60)
+    assert child.exitcode == 0
