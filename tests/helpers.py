@@ -70,7 +70,7 @@ def _unused(config):
 def tiny(config, more=None):
     """``TINY`` and ``more``, without the keys that the config's model does not read."""
     unused = _unused(str(config))
-    values = TINY | (TINY_DEFAULT if config == DEFAULT else {}) | (more or {})
+    values = TINY | (TINY_DEFAULT if config == DEFAULT else {"TEST.AMP": False}) | (more or {})
     return {key: value for key, value in values.items() if key not in unused}
 
 

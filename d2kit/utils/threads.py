@@ -11,10 +11,12 @@ _END: Any = object()
 def ahead[T](items: Iterable[T], count: int) -> Generator[T, None, None]:
     """The same items, of which a thread makes up to ``count`` in advance. Close it to stop that."""
     iterator, pool = iter(items), ThreadPoolExecutor(1)
+    item = next(iterator, _END)  # Here, since a loader starts its workers on this thread's device.
     try:
         coming = deque(pool.submit(next, iterator, _END) for _ in range(count))
-        while (item := coming.popleft().result()) is not _END:
-            coming.append(pool.submit(next, iterator, _END))
+        while item is not _END:
             yield item
+            item = coming.popleft().result()
+            coming.append(pool.submit(next, iterator, _END))
     finally:
         pool.shutdown(cancel_futures=True)

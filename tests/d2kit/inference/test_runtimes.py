@@ -65,7 +65,7 @@ def test_openvino_finds_what_pytorch_finds(run, learned_data, images, monkeypatc
 
 def test_bfloat16_scores_as_float32(run, learned_data, capsys):
     scores = []
-    for options in (["--fp32"], ["--set", *OPENVINO]):
+    for options in (["--fp32"], ["--set", *OPENVINO, "--set", "TEST.AMP", "True"]):
         assert main(["predict", str(run), str(learned_data), "--output", "found", *options]) == 0
         capsys.readouterr()
         score = ["score", str(learned_data), "found/predictions.json", "--split", "train", "--json"]

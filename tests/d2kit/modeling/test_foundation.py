@@ -50,7 +50,8 @@ def test_all_but_the_trunk_trains(opts):
     assert total.isfinite()
     for name, parameter in model.named_parameters():
         assert (parameter.grad is None) == name.startswith("backbone.trunk."), name
-    boxes, scores, features = model.eval().propose(images)
+    findings = model.eval().find(images)
+    (boxes, scores), features = model.propose(findings), findings.features
     assert (boxes.shape, scores.shape) == ((2, 40, 4), (2, 40, 3))
     assert model.masks(images, features, boxes[:, :5]).shape == (2, 5, 28, 28)
 
@@ -64,7 +65,8 @@ def test_it_learns_boxes_classes_and_masks():
         sum(model.losses(images, gt_boxes, gt_classes, gt_masks).values()).backward()
         optimizer.step()
         schedule.step()
-    boxes, scores, features = model.eval().propose(images)
+    findings = model.eval().find(images)
+    (boxes, scores), features = model.propose(findings), findings.features
     best = scores.amax(2).argmax(1)
     assert (box_iou(boxes[[0, 1], best], gt_boxes[:, 0]) > 0.7).all()
     assert scores[[0, 1], best].argmax(1).tolist() == [0, 2]
@@ -131,7 +133,8 @@ class Whole(nn.Module):
         self.model = model
 
     def forward(self, images):
-        boxes, scores, features = self.model.propose(images)
+        findings = self.model.find(images)
+        (boxes, scores), features = self.model.propose(findings), findings.features
         return boxes, scores, self.model.masks(images, features, boxes[:, :3])
 
 
