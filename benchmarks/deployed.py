@@ -9,13 +9,14 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
-import cv2
 import numpy as np
 import onnx
+import torch
 
 from d2kit import Predictor
 from d2kit.engine.exporting import Options, export
 from d2kit.inference import static_graph
+from d2kit.inference.predictor import reversed_channels
 from d2kit.utils.runtimes import openvino_core
 from d2kit.utils.sizes import padded_size
 
@@ -42,11 +43,13 @@ def int8(args: Namespace, run: str, threads: int) -> Figures:
     metadata = {entry.key: json.loads(entry.value) for entry in onnx.load(file).metadata_props}
     request = openvino_core().compile_model(file, "CPU").create_infer_request()
 
+    torch.set_num_threads(1)  # The steps around the graph are too small to share.
+
     def detect(image: np.ndarray) -> None:
         static_graph.detect(
             metadata["steps"],
             lambda given: request.infer(given, share_inputs=True).to_tuple(),
-            cv2.cvtColor(image, cv2.COLOR_BGR2RGB),
+            reversed_channels(image),
             metadata["best_threshold"],
         )
 

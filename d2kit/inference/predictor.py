@@ -248,8 +248,17 @@ def _rgb(image: Any, levels: Levels) -> Pixels:
         raise UserError(f"The image is over the limit of {MAX_TIFF_PIXELS:,} pixels; divide it")
     array = np.atleast_3d(array)
     if array.shape[2] in (3, 4) and not levels.bands:
-        is_bytes = array.dtype == np.uint8  # OpenCV is many times faster than a copy in NumPy.
-        array = cv2.cvtColor(array, cv2.COLOR_BGR2RGB) if is_bytes else array[..., 2::-1]
+        array = reversed_channels(array)
     elif array.shape[2] == 3:
         array = array[..., ::-1]
     return levels.convert(array, "An array")
+
+
+def reversed_channels(image: np.ndarray) -> np.ndarray:
+    """The first three, last first."""
+    if image.dtype != np.uint8:
+        return image[..., 2::-1]
+    # NumPy is many times slower, and cvtColor's threads would go on spinning beside the network.
+    result = np.empty((*image.shape[:2], 3), np.uint8)
+    cv2.mixChannels([np.ascontiguousarray(image)], [result], [0, 2, 1, 1, 2, 0])
+    return result

@@ -19,6 +19,7 @@ from ..modeling.interface import PaddedModel
 from ..ops.batch import Batch
 from ..utils.errors import UserError
 from ..utils.runtimes import import_openvino, is_in_a_fork, openvino_core
+from ..utils.threads import rest_openmp
 from . import compiled_cache
 from .tracing import trace
 
@@ -117,6 +118,8 @@ class Compiled:
     def __call__(self, batch: Batch) -> Tensors:
         if not self.takes(batch):
             return self.function(batch)
+        if self._threads > 1:
+            rest_openmp()
         return self._of_image(batch, 0, 1) if len(batch["images"]) == 1 else self.begin(batch)()
 
     def begin(self, batch: Batch) -> Callable[[], Tensors]:

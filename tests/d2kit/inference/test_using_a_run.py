@@ -125,13 +125,23 @@ def test_the_onnx_file_scores_as_the_run_did(run, learned_data):
     assert_scores_as_the_run(run, learned_data, "onnx.json")
 
     shutil.copy(file, "photo.jpg")
-    snippet, in_tiles = (
+    snippet, static, in_tiles = (
         s
-        for s in re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/using.md").read_text())
+        for s in re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/export.md").read_text())
         if "onnxruntime" in s
     )
     exec(snippet, names := {})
     assert np.array_equal(names["boxes"], boxes)
+
+    size = d2kit.Predictor(run).detector.preprocess.whole([names["image"]])[0]["images"].shape[1:3]
+    assert (
+        main(["export", str(run), "--output", "static.onnx", "--static", "--size", *map(str, size)])
+        == 0
+    )
+    exec(static, names := {})
+    likely = scores > names["metadata"]["best_threshold"] + 0.05
+    assert likely.any() and len(names["boxes"]) <= (scores > 0.1).sum()
+    assert all(iou(names["boxes"], box).max() > 0.9 for box in boxes[likely])
 
     # The image in a corner of a larger one is found where it is.
     Image.fromarray(np.pad(Image.open(file), [(150, 20), (200, 20), (0, 0)], "edge")).save(
