@@ -14,7 +14,7 @@ from ..config import same, with_values
 from ..data.images import Pixels
 from ..data.views import Preprocessor, View
 from ..ops.batch import Batch
-from .tiling import Tiler
+from .tiling import KeptScale, Tiler
 
 # With a letterbox, these multiples of it take the place of Detectron2's default sizes.
 _ZOOMS = (0.75, 1, 1.25)
@@ -57,7 +57,7 @@ class Augmented:
         self.masks_of, self.nms_threshold = masks_of, nms_threshold
         self.limit, self.device = cfg.TEST.DETECTIONS_PER_IMAGE, cfg.MODEL.DEVICE
 
-    def __call__(self, image: Pixels, threshold: float) -> Instances:
+    def __call__(self, image: Pixels, threshold: float, _: KeptScale | None = None) -> Instances:
         views = [self._see(image, t, mirrored) for t in self.tilers for mirrored in self.mirrors]
         found = Instances.cat([view.found for view in views])
         boxes, classes = found.pred_boxes.tensor, found.pred_classes

@@ -32,7 +32,7 @@ from ..utils.errors import UserError
 from ..utils.threads import ahead
 from .augmenting import Augmented
 from .runtimes import Compiled, Dense, Tensors, under_openvino, uses_openvino
-from .tiling import Tiler
+from .tiling import KeptScale, Tiler
 
 # A detection with this score is likely an object.
 _LIKELY = 0.2
@@ -69,7 +69,7 @@ class Detector:
         graphs = graphs and nms_candidates(self._limit) <= MAX_KERNEL_BOXES
         self._graphed = Graphed(self._both_parts, self.device, graphs)
         self._tiler = Tiler(self.preprocess, self._detect_batch, 2**22 if on_gpu else 2**19)
-        self._of_image: Callable[[Pixels, float], Instances] = self._tiler
+        self._of_image: Callable[[Pixels, float, KeptScale | None], Instances] = self._tiler
         if cfg.TEST.AUG.ENABLED:
             self._of_image = Augmented(cfg, self._tiler, self._masks, self.model.nms_threshold())
         self._task = task_of(cfg)
@@ -89,10 +89,15 @@ class Detector:
             cast_weights(model, torch.bfloat16)
         return dense
 
-    def __call__(self, inputs: Sequence[Batch | Pixels], threshold: float = 0) -> list[Instances]:
+    def __call__(
+        self, inputs: Sequence[Batch | Pixels], threshold: float = 0, kept: KeptScale | None = None
+    ) -> list[Instances]:
         """Detections for each image of :attr:`preprocess`, in its original pixels.
 
         A mask model's have ``mask_probs`` (D, M, M): probabilities over each box.
+
+        Args:
+            kept: the same for all frames of a video, so that few of them search for their scale.
         """
         self._check_task()
         results = []
@@ -100,11 +105,14 @@ class Detector:
             if isinstance(item, dict):
                 results += self._detect_batch(item, threshold)
             else:
-                results.append(self._of_image(item, threshold).to(self.device))
+                results.append(self._of_image(item, threshold, kept).to(self.device))
         return results
 
     def of_each[T](
-        self, jobs: Iterable[tuple[T, Sequence[Batch | Pixels]]], threshold: float = 0
+        self,
+        jobs: Iterable[tuple[T, Sequence[Batch | Pixels]]],
+        threshold: float = 0,
+        kept: KeptScale | None = None,
     ) -> Generator[tuple[T, list[Instances]], None, None]:
         """Each job's own value, and what a call gives for its inputs. Close it if it is left early.
 
@@ -112,14 +120,14 @@ class Detector:
         Until it ends, PyTorch may then have fewer threads.
         """
         if torch.get_num_threads() == 1:
-            yield from ((own, self(inputs, threshold)) for own, inputs in jobs)
+            yield from ((own, self(inputs, threshold, kept)) for own, inputs in jobs)
             return
         count, threads = 1, torch.get_num_threads()
         if isinstance(dense := self._dense, Compiled):
             jobs = ((own, [_begun(item, dense) for item in inputs]) for own, inputs in jobs)
             count, threads = dense.streams + 1, dense.spare_threads
         with pytorch_threads(threads), closing(ahead(jobs, count)) as coming:
-            yield from ((own, self(inputs, threshold)) for own, inputs in coming)
+            yield from ((own, self(inputs, threshold, kept)) for own, inputs in coming)
 
     @torch.no_grad()
     def stock_outputs(self, records: list[dict[str, Any]]) -> list[dict[str, Any]]:

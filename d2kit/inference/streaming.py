@@ -14,6 +14,7 @@ from ..data.loader import prefetch
 from ..utils.errors import UserError
 from .detector import Detector
 from .inputs import Source
+from .tiling import KeptScale
 from .tracking import Tracker, check_installed
 from .video import VideoReader
 
@@ -116,7 +117,8 @@ class Stream:
         groups = batched(enumerate(reader), self.detector.batch_size)
         jobs = ((group, self.detector.preprocess([f.pixels for _, f in group])) for group in groups)
         # The thread that decodes must stop before the reader closes.
-        for group, each in reader.enter_context(closing(self.detector.of_each(jobs, lowest))):
+        results = reader.enter_context(closing(self.detector.of_each(jobs, lowest, KeptScale())))
+        for group, each in results:
             for (number, frame), found in zip(group, each, strict=True):
                 yield Frame(source, found, frame.pixels, number, frame.time, frame.duration)
         if reader.fault:

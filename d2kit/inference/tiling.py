@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import batched
 
 import numpy as np
@@ -22,6 +24,10 @@ _COARSER = 4
 _TRIAL_TILES, _CLEARLY_MORE = 3, 1.5
 # Detections count as evidence for a scale from the first score, and settle it from the second.
 _LIKELY, _SURE = 0.25, 0.5
+# A video keeps its scale for this many frames: if objects settled it, and if it had none.
+_FRAMES_IF_SETTLED, _FRAMES_IF_OPEN = 30, 5
+# Up to this many pixels at its scale, an image is resized once, and not for each tile.
+_RESIZED_WHOLE = 2**22
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +42,16 @@ class _Pass:
         self.grid = Grid(self.view.size, tiler.preprocess.tile, tiler.preprocess.overlap)
         self._found: dict[int, Found] = {}
 
+    @cached_property
+    def _resized(self) -> np.ndarray:
+        return self.view.pixels(self.image)
+
+    def _part(self, window: np.ndarray) -> np.ndarray:
+        if not isinstance(self.image, np.ndarray) or self.view.size.prod() > _RESIZED_WHOLE:
+            return self.view.part(self.image, window)
+        left, top, right, bottom = window
+        return self._resized[top:bottom, left:right]
+
     def _run(self, tiles: Iterable[int]) -> None:
         missing = [tile for tile in tiles if tile not in self._found]
         window = self.grid.windows[0]
@@ -43,7 +59,7 @@ class _Pass:
         hidden = None if len(missing) > 200 else True
         for group in batched(tqdm(missing, "Tiles", leave=False, disable=hidden), size):
             windows = self.grid.windows[list(group)]
-            pixels = [self.view.part(self.image, window) for window in windows]
+            pixels = [self._part(window) for window in windows]
             results = self.tiler.run(self.tiler.preprocess.of_tiles(pixels))
             for tile, window, instances in zip(group, windows, results, strict=True):
                 self._found[tile] = _as_arrays(instances.to("cpu"), tile, window)
@@ -74,6 +90,15 @@ class _Pass:
         return found
 
 
+@dataclass
+class KeptScale:
+    """The scale that a frame of a video was seen at, for those that follow it."""
+
+    size: Sequence[int] = ()
+    factor: float = 0
+    frames_left: int = 0
+
+
 class Tiler:
     def __init__(
         self, preprocess: Preprocessor, run: Callable[[Batch], list[Instances]], batch_pixels: int
@@ -81,9 +106,11 @@ class Tiler:
         self.preprocess, self.run, self.batch_pixels = preprocess, run, batch_pixels
         self._said: set[str] = set()
 
-    def __call__(self, image: Pixels, threshold: float) -> Instances:
-        size = image.shape[:2]
-        passes = [_Pass(self, image, factor) for factor in self.preprocess.factors(size)]
+    def __call__(self, image: Pixels, threshold: float, kept: KeptScale | None = None) -> Instances:
+        size, kept = image.shape[:2], kept or KeptScale()
+        is_kept = kept.frames_left > 0 and kept.size == size
+        factors = [kept.factor] if is_kept else self.preprocess.factors(size)
+        passes = [_Pass(self, image, factor) for factor in factors]
         chosen = passes[0] if len(passes) == 1 else self._choose(*passes)
         found, factor = chosen.result(), chosen.factor
         whole = min(self.preprocess.tile / max(size), factor)
@@ -93,6 +120,11 @@ class Tiler:
             known = [other for other in passes if np.isclose(other.factor, factor, rtol=0.01)]
             coarse = known[0] if known else _Pass(self, image, factor)
             found = add_coarse(found, coarse.result(), tile)
+        if not is_kept:
+            is_settled = found.scores.max(initial=0) >= _SURE
+            kept.size, kept.factor = size, chosen.factor
+            kept.frames_left = _FRAMES_IF_SETTLED if is_settled else _FRAMES_IF_OPEN
+        kept.frames_left -= 1
         order = np.argsort(-found.scores, kind="stable")
         return _as_instances(found[order[found.scores[order] >= threshold]], size)
 

@@ -115,7 +115,7 @@ def test_lvis_is_scored_by_its_own_rules(benchmarks, monkeypatch):
     pytest.importorskip("lvis")
     records = iter(DatasetCatalog.get("lvis_v1_val"))
 
-    def truth_under_a_false_detection(self, batches, threshold=0):
+    def truth_under_a_false_detection(self, batches, *_):
         objects = next(records)["annotations"]
         boxes = [BoxMode.convert(o["bbox"], o["bbox_mode"], BoxMode.XYXY_ABS) for o in objects]
         found = Instances(SIZE, pred_boxes=Boxes(torch.tensor([[0, 0, 2, 2], *boxes])))

@@ -10,7 +10,7 @@ from pycocotools import mask as mask_util
 from d2kit.data.tiles import Grid
 from d2kit.data.views import Preprocessor, Resizing
 from d2kit.inference.lazy_masks import MaskedInstances
-from d2kit.inference.tiling import Tiler
+from d2kit.inference.tiling import KeptScale, Tiler
 from d2kit.ops.masks import paste
 from d2kit.ops.neighbours import iou
 from d2kit.utils.errors import UserError
@@ -117,3 +117,15 @@ def test_masks_take_the_size_of_the_image_only_when_asked_for():
     huge = huge[torch.zeros(20, dtype=torch.int64)]
     with pytest.raises(UserError, match="rles"):
         huge.pred_masks  # noqa: B018
+
+
+def test_a_video_searches_for_its_scale_only_now_and_then(monkeypatch):
+    image, truth = discs(0, (500, 700), (6, 12), 60)
+    preprocess = Preprocessor(Resizing((128, 128)), 128, 24, trained_sides=(128, 128))
+    tiler, kept, searched = Tiler(preprocess, lambda b: blobs(b, (10, 30)), 2**18), KeptScale(), []
+    choose = tiler._choose
+    monkeypatch.setattr(tiler, "_choose", lambda *passes: searched.append(frame) or choose(*passes))
+    for frame in range(37):
+        found = tiler(image * (frame >= 3), 0, kept)
+        assert len(found) == (len(truth) if frame >= 5 else 0)
+    assert searched == [0, 5, 35]
