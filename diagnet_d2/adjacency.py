@@ -22,7 +22,8 @@ def propagate(nodes: Tensor, values: Tensor) -> Tensor:
     """
     unit = (nodes / nodes.norm(dim=2, keepdim=True).clamp(min=1e-6)).to(values.dtype)
     with torch.autocast(nodes.device.type, enabled=False):
-        if torch.is_grad_enabled():
+        # Over a frozen trunk the adjacency has no gradient, and keeping it halves the work.
+        if torch.is_grad_enabled() and unit.requires_grad:
             return _Propagate.apply(unit, values)
         return _forward(unit, values)[0]
 

@@ -52,12 +52,14 @@ def distance_to_segment(point, a, b):
 @pytest.mark.parametrize("residual", [False, True])
 @pytest.mark.parametrize("scale", [1, 2])
 @pytest.mark.parametrize("group_entries", [1, 2**26])
-def test_block_matches_the_equations(residual, scale, group_entries, monkeypatch):
+@pytest.mark.parametrize("frozen", [False, True])
+def test_block_matches_the_equations(residual, scale, group_entries, frozen, monkeypatch):
     monkeypatch.setattr(adjacency, "_GROUP_ENTRIES", group_entries)
     block = GraphBlock(10, 4, GRID, residual).double()
     for parameter in block.parameters():
         nn.init.normal_(parameter, std=0.5)
-    x = (torch.randn(3, 10, GRID * scale, GRID * scale, dtype=torch.float64) + 2).requires_grad_()
+    x = torch.randn(3, 10, GRID * scale, GRID * scale, dtype=torch.float64) + 2
+    trained = [*block.parameters()] if frozen else [x.requires_grad_(), *block.parameters()]
 
     variance, mean = torch.var_mean(x, (0, 2, 3), correction=0, keepdim=True)
     standard = (x - mean) / (variance + 1e-5).sqrt()
@@ -69,7 +71,7 @@ def test_block_matches_the_equations(residual, scale, group_entries, monkeypatch
 
     ours, seed = block(x)[0], torch.randn_like(x)
     torch.testing.assert_close(ours, expected, rtol=1e-10, atol=1e-12)
-    grads = [torch.autograd.grad(out, [x, *block.parameters()], seed) for out in (ours, expected)]
+    grads = [torch.autograd.grad(out, trained, seed) for out in (ours, expected)]
     torch.testing.assert_close(*grads, rtol=1e-9, atol=1e-11)
 
 
