@@ -4,6 +4,7 @@ note: >
   Detectron2's recipe; rows marked paper use the paper's. Scores are on val2017, where the paper's
   are on test-dev.
 metrics: [bbox/AP, bbox/AP50, bbox/AP75, bbox/APs, bbox/APm, bbox/APl]
+full_scale: true
 submission: coco_2017_test-dev
 figures: [ap_by_iou]
 side_by_side: [fpn-r50-1x, apn-r50-1x]

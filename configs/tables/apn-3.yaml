@@ -1,6 +1,7 @@
 title: APN Table 3, add against conv fusion
 note: The paper puts this gain at 2.4 here, and at 0.7 in its Table 4.
 metrics: [bbox/AP, bbox/AP50, bbox/AP75]
+full_scale: true
 rows:
   - name: add-1x
     config: apn/mask_rcnn_R_50_APN_1x.yaml

@@ -4,6 +4,7 @@ note: >
   The paper gives only that APN-R50 has nearly 20M parameters fewer than FPN-R101, and scores 2.8
   above it.
 metrics: [bbox/AP, bbox/AP50, bbox/AP75]
+full_scale: true
 neck_latency: true
 rows:
   - {name: fpn-r50-1x, config: baselines/mask_rcnn_R_50_FPN_1x.yaml}

@@ -3,6 +3,7 @@ note: >
   Scores are on our validation split by video, where the paper's are on the test server. Both rows
   start from the model zoo's Mask R-CNN R50-FPN, which APN starts out equal to.
 metrics: [bbox/AP, bbox/AP50, bbox/AP75, bbox/APs, bbox/APm, bbox/APl]
+full_scale: true
 per_class: bbox
 submission: wad_2018_test
 side_by_side: [fpn-r50, apn-r50]

@@ -3,6 +3,7 @@ note: >
   DiagNet reads res4, so we do not build res5; the paper's count seems to include its 15M
   parameters. docs/diagnet.md lists our departures from the printed equations.
 metrics: [bbox/AP50]
+full_scale: true
 train_images: 16551
 figures: [losses, diagonal_maps]
 side_by_side: [yolov1, hard-comp, soft-comp]

@@ -4,6 +4,7 @@ note: >
   has a 68M backbone and a wider neck; its DiagNet's count fits that backbone too. Detectron2's
   RetinaNet and FCOS compute P6 from res5, which takes 4M more than from P5.
 metrics: [bbox/AP, bbox/AP50, bbox/AP75]
+full_scale: true
 train_images: 118287
 figures: [losses, diagonal_maps]
 side_by_side: [yolov3u, hard-comp, soft-comp]

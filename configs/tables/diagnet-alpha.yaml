@@ -3,6 +3,7 @@ note: >
   The paper's text gives only the hard constraint and alpha 1. It says that alpha from 1 to 2 beats
   the hard constraint by at least 1.1, and that alpha below 0.5 or above 2 falls behind it.
 metrics: [bbox/AP50]
+full_scale: true
 train_images: 16551
 sweep: alpha
 rows:

@@ -49,6 +49,12 @@ def standard_location(name: str) -> Path | None:
     return None
 
 
+def how_to_get(name: str) -> str:
+    """What to do for the data of a standard name."""
+    family = "coco-test" if name.startswith("coco_2017_test") else name.partition("_")[0]
+    return "see datasets/README.md" if family == "wad" else f"run `d2kit download {family}`"
+
+
 def check_name(name: str) -> None:
     """Refuse a name that is unknown, or whose data is not on disk."""
     if name not in DatasetCatalog:
@@ -57,10 +63,8 @@ def check_name(name: str) -> None:
         )
     location = standard_location(name)
     if location is not None and not location.exists():
-        family = "coco-test" if name.startswith("coco_2017_test") else name.partition("_")[0]
-        remedy = "see datasets/README.md" if family == "wad" else f"run `d2kit download {family}`"
         raise UserError(
-            f"{name} needs {location}. Set DETECTRON2_DATASETS, {remedy}, "
+            f"{name} needs {location}. Set DETECTRON2_DATASETS, {how_to_get(name)}, "
             "or give your own data with --data."
         )
 

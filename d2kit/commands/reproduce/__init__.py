@@ -2,7 +2,8 @@
 
 import argparse
 
-from .command import list_tables, reproduce
+from .command import reproduce
+from .listing import list_tables
 from .runs import Options
 
 

@@ -1,43 +1,20 @@
-"""Listing tables, and taking one from its manifest to its files."""
+"""Taking a table from its manifest to its files."""
 
 import logging
-import math
 from pathlib import Path
 
-from detectron2.config import CfgNode
-from tabulate import tabulate
-
-from ...config import AUTO, parse_opts, with_values
+from ...config import AUTO, parse_opts
 from ...config.validation import validate
 from ...data import catalog
 from ...data.folders import Folder
-from ...engine.schedule import Schedule
 from ...utils.errors import UserError, nearest
 from ...utils.files import write_text
 from .figures import write_figures
-from .manifest import Table, load_table, packaged_tables
+from .manifest import Table, load_table
 from .results import RowResult, collect, escape, markdown, write_csv
-from .runs import Options, Run, execute, plan, row_settings
+from .runs import Options, Run, execute, plan
 
 logger = logging.getLogger(__name__)
-
-
-def list_tables() -> str:
-    lines = []
-    for table in (load_table(str(file)) for file in packaged_tables()):
-        rows = [row for row in table.rows if row.config]
-        configs = [row_settings(table, r, table.opts | r.opts).config() for r in rows]
-        datasets = [configs[0].DATASETS.TRAIN, configs[0].DATASETS.TEST, [table.submission]]
-        data = ", ".join(name for names in datasets for name in names if name)
-        steps = table.seeds * sum(_steps(table, cfg) for cfg in configs)
-        lines.append([table.name, table.title, data, table.seeds * len(rows), steps])
-    headers = ["table", "what", "data", "runs", "steps"]
-    return tabulate(lines, headers, intfmt=",", maxcolwidths=[None, 36, 24, None, None])
-
-
-def _steps(table: Table, cfg: CfgNode) -> int:
-    epoch = math.ceil(table.train_images / cfg.SOLVER.IMS_PER_BATCH)
-    return Schedule(with_values(cfg, {"MODEL.DIAGNET.DIAGONAL.EPOCH_ITERS": epoch}), epoch).max_iter
 
 
 def reproduce(name: str, options: Options, rows: list[str] | None = None) -> int:

@@ -29,6 +29,7 @@ class Table(msgspec.Struct, forbid_unknown_fields=True):
     opts: dict[str, Any] = {}
     seeds: int = 1
     train_images: int = 0  # to state the cost of schedules that count epochs
+    full_scale: bool = False  # a paper's own table, whose GPU hours are estimated
     per_class: str = ""  # a task whose AP is also listed by class
     neck_latency: bool = False
     submission: str = ""  # an unlabelled dataset to predict

@@ -171,7 +171,14 @@ def test_tables_share_runs_and_count_parameters():
 
 def test_listing_and_mistakes(capsys):
     assert main(["reproduce", "--list"]) == 0
-    assert "280,000" in capsys.readouterr().out
+    listing = capsys.readouterr().out
+    lines = {words[0]: words for words in map(str.split, listing.splitlines()) if words}
+    # Two runs each of 90,000 steps at 78 ms and of 1,440,000 at 14.4 ms.
+    assert lines["apn-3"][-2:] == ["3,060,000", "15"]
+    # 135 epochs of 16,551 images at 899 a second: once for YOLOv1, and twice for each other row.
+    assert lines["diagnet-1"][-1] == "6"
+    assert lines["small-apn-4-masks"][-4:] == ["give", "--data", "16", "4,720"]
+    assert "datasets/README.md" in listing and "estimates" in listing
     assert main(["reproduce", "diagnet1"]) == 2
     assert "Did you mean diagnet-1?" in capsys.readouterr().err
     assert main(["reproduce", "apn-3"]) == 2

@@ -1,0 +1,36 @@
+extends: small-apn-4
+title: APN Table 4 for masks on frozen trunks, for a CPU
+note: >
+  For the nuclei of the 2018 Data Science Bowl. A narrow Mask R-CNN on a frozen ResNet-18 or DINOv2
+  ViT-S, for five epochs of Muon at 256 px. The paper's gains are for boxes on COCO, and our APN is a
+  reconstruction.
+metrics: [segm/AP, bbox/AP]
+train_images: 177
+opts:
+  MODEL.TIMM.FROZEN: true
+  MODEL.FPN.OUT_CHANNELS: 64
+  MODEL.ANCHOR_GENERATOR.SIZES: [[12], [24], [48], [96], [192]]
+  MODEL.RPN.PRE_NMS_TOPK_TRAIN: 200
+  MODEL.RPN.PRE_NMS_TOPK_TEST: 600
+  MODEL.RPN.POST_NMS_TOPK_TRAIN: 200
+  MODEL.RPN.POST_NMS_TOPK_TEST: 200
+  MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE: 32
+  MODEL.ROI_BOX_HEAD.FC_DIM: 256
+  MODEL.ROI_MASK_HEAD.NUM_CONV: 2
+  MODEL.ROI_MASK_HEAD.CONV_DIM: 32
+  INPUT.LETTERBOX: 256
+  INPUT.TEST_ZOOM: 1
+  INPUT.MOSAIC: 0
+  INPUT.SCALE: 0
+  INPUT.SHIFT: 0
+  INPUT.HSV: [0, 0, 0]
+  SOLVER.IMS_PER_BATCH: 3
+  SOLVER.OPTIMIZER: Muon
+  SOLVER.BASE_LR: 0.005
+  SOLVER.WARMUP_ITERS: 30
+  SOLVER.EMA_DECAY: 0
+  SOLVER.EPOCHS: 5
+  SOLVER.ITER_RANGE: [0, 0]
+  TEST.DETECTIONS_PER_IMAGE: 200
+  TEST.AMP: true
+  TEST.EVAL_PERIOD: 0

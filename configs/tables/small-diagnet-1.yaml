@@ -1,0 +1,56 @@
+title: DiagNet Table 1 on a frozen ResNet-50, for a CPU
+note: >
+  Far below the paper's scale: VOC2007's train alone, 3 epochs, half the side, an eighth of the head's
+  width and a quarter of YOLOv1's neck's. Compare the order of the rows, not their size. The row
+  no-loss is ours.
+metrics: [bbox/AP50]
+seeds: 2
+train_images: 2501
+figures: [losses, diagonal_maps]
+side_by_side: [yolov1, hard-comp, soft-comp]
+opts:
+  DATASETS.TRAIN: [voc_2007_train]
+  DATASETS.TEST: [voc_2007_val]
+  MODEL.TIMM.FROZEN: true
+  MODEL.DIAGNET.GRIDS: [14]
+  MODEL.DIAGNET.HEAD.FC_DIM: 512
+  INPUT.LETTERBOX: 224
+  INPUT.TEST_ZOOM: 1
+  INPUT.HSV: [0, 0, 0]
+  # A quarter of the recipe's batch and rate. The whole rate learns less at this batch.
+  SOLVER.IMS_PER_BATCH: 16
+  SOLVER.BASE_LR: 0.0025
+  SOLVER.EPOCHS: 3
+  TEST.EVAL_PERIOD: 0
+rows:
+  - name: yolov1
+    config: baselines/yolov1_R_50_voc.yaml
+    opts:  # On the same map as the graph, which it halves to the head's 7 x 7 cells.
+      MODEL.DIAGNET.IN_FEATURES: [res4]
+      MODEL.DIAGNET.OUT_CHANNELS: 256
+      MODEL.DIAGNET.HEAD.IN_FEATURES: [p5]
+    paper: {bbox/AP50: 50.7}
+  - name: no-loss
+    config: diagnet/paper_R_50_fc_voc.yaml
+    opts: {MODEL.DIAGNET.DIAGONAL.WEIGHT: 0, MODEL.DIAGNET.DIAGONAL.ALTERNATE: false}
+    versus: yolov1
+  - name: hard-min
+    config: diagnet/paper_R_50_fc_voc.yaml
+    opts: {MODEL.DIAGNET.DIAGONAL.TARGET: hard, MODEL.DIAGNET.DIAGONAL.LOSS: min}
+    paper: {bbox/AP50: 52.4}
+    versus: no-loss
+  - name: hard-comp
+    config: diagnet/paper_R_50_fc_voc.yaml
+    opts: {MODEL.DIAGNET.DIAGONAL.TARGET: hard, MODEL.DIAGNET.DIAGONAL.LOSS: comp}
+    paper: {bbox/AP50: 54.8}
+    versus: no-loss
+  - name: soft-min
+    config: diagnet/paper_R_50_fc_voc.yaml
+    opts: {MODEL.DIAGNET.DIAGONAL.TARGET: soft, MODEL.DIAGNET.DIAGONAL.LOSS: min}
+    paper: {bbox/AP50: 54.3}
+    versus: no-loss
+  - name: soft-comp
+    config: diagnet/paper_R_50_fc_voc.yaml
+    opts: {MODEL.DIAGNET.DIAGONAL.TARGET: soft, MODEL.DIAGNET.DIAGONAL.LOSS: comp}
+    paper: {bbox/AP50: 58.2}
+    versus: no-loss
