@@ -72,7 +72,10 @@ def pool_to(x: Tensor, grid: int) -> Tensor:
     """Average (B, L, H, W) onto (B, L, grid, grid)."""
     height, width = x.shape[2:]
     if not _is_free(height) and height % grid == 0 and width % grid == 0:
-        return x if height == width == grid else F.avg_pool2d(x, (height // grid, width // grid))
+        if height == width == grid:
+            return x
+        if not (x.is_cpu and x.requires_grad):  # There its backward pass is the slower.
+            return F.avg_pool2d(x, (height // grid, width // grid))
     # Adaptive average pooling as two products, which unlike the operator can be exported.
     channels = int(x.shape[1])
     rows = _pooling(height, grid, x) @ x.permute(0, 2, 3, 1).flatten(2)

@@ -20,6 +20,7 @@ opts:
   SOLVER.IMS_PER_BATCH: 2
   SOLVER.EPOCHS: 1
   SOLVER.ITER_RANGE: [200, 200]
+  SOLVER.CHECKPOINT_PERIOD: 1000
   TEST.EVAL_PERIOD: 0
 rows:
   - {name: mask-rcnn-1x, config: apn/mask_rcnn_R_50_APN_1x.yaml, opts: {SOLVER.BASE_LR: 0.0025}}

@@ -1,7 +1,10 @@
 """The models that compute on padded tensors: the batched R-CNNs, DiagNet and the default model."""
 
+from functools import cached_property
+
 from torch import Tensor, nn
 
+from apn_d2 import APN
 from diagnet_d2 import FullyConnectedHead
 
 from ..ops.batch import Batch, targets
@@ -17,6 +20,11 @@ Tensors = dict[str, Tensor]
 
 class _DetectsInTwoParts(PaddedModel):
     traceable = True
+
+    @cached_property
+    def reads_pixels(self) -> bool:  # type: ignore[override]
+        """APN tells an image from its padding by them."""
+        return bool(self.users_parts()) or any(isinstance(m, APN) for m in self.modules())
 
     def detect(self, batch: Batch) -> Tensors:
         return self.finish(self.dense(batch), batch)
@@ -98,6 +106,8 @@ class PaddedDiagNet(_DetectsInTwoParts):
 
 
 class PaddedFoundation(PaddedDiagNet):
+    reads_pixels = True
+
     def dense(self, batch: Batch) -> Tensors:
         boxes, scores, features = self.network.find(self.normalized(batch))
         maps = {"level": features.levels[0], "semantic": features.semantic}

@@ -53,6 +53,8 @@ class PaddedModel(nn.Module, ABC):
     fixed_shapes = False
     # Whether it detects on them, so that it can be traced: for export, or for another runtime.
     traceable = False
+    # Whether anything but its pretrained part may read the pixels.
+    reads_pixels = True
 
     def __init__(self, network: nn.Module, cfg: CfgNode) -> None:
         super().__init__()
@@ -245,6 +247,8 @@ class PaddedModel(nn.Module, ABC):
             normalized = (pixels - self.network.pixel_mean) / self.network.pixel_std
             return normalized * (pixels + 1).clamp(0, 1)
         count, height, width, _ = batch["images"].shape
+        if not self.reads_pixels and any(name.startswith(MAPS_PREFIX) for name in batch):
+            return self.network.pixel_mean.new_zeros(()).expand(count, 3, height, width)
         # A CPU is several times faster over whole rows than over three channels at a time.
         mean, std = (
             x.flatten().repeat(width) for x in (self.network.pixel_mean, self.network.pixel_std)

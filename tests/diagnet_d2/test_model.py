@@ -22,8 +22,9 @@ SMALL = [
 
 
 @pytest.mark.parametrize("size", [(12, 8), (13, 7), (3, 4)])
-def test_pooling_is_adaptive_average_pooling(size):
-    x = torch.randn(2, 3, *size)
+@pytest.mark.parametrize("trained", [False, True])
+def test_pooling_is_adaptive_average_pooling(size, trained):
+    x = torch.randn(2, 3, *size, requires_grad=trained)
     torch.testing.assert_close(pool_to(x, 4), F.adaptive_avg_pool2d(x, 4))
 
 

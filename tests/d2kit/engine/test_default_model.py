@@ -13,6 +13,7 @@ from d2kit.checkpoint.weights import read_weights
 from d2kit.cli import main
 from d2kit.engine import hooks
 from d2kit.engine.trainer import Trainer
+from d2kit.modeling.batched import PaddedDiagNet, PaddedRCNN
 from d2kit.utils.files import cache_dir
 
 pytestmark = pytest.mark.usefixtures("seeded_timm")
@@ -85,6 +86,21 @@ def test_any_config_with_a_frozen_trunk_is_cached(config, shapes):
     assert train(config, shapes, "run", SOLVER__MAX_ITER=6, **opts) == 0
     assert len(list(cache_dir().glob("features/*/*"))) == 12
     assert train(config, shapes, "other", INPUT__WARP_FEATURES=True) == 2
+
+
+@pytest.mark.parametrize(
+    "config", [APN, DIAGNET, DEFAULT, "baselines/faster_rcnn_R_50_FPN_1x.yaml"]
+)
+def test_on_cached_maps_only_pixels_that_nothing_reads_are_skipped(config, shapes, monkeypatch):
+    opts = {} if config == DEFAULT else {"MODEL__BACKBONE__FREEZE_AT": 5}
+    if config not in (APN, DIAGNET, DEFAULT):
+        opts |= {"MODEL__RESNETS__DEPTH": 18, "MODEL__RESNETS__RES2_OUT_CHANNELS": 64}
+    opts |= {"INPUT__LETTERBOX": 128, "INPUT__SCALE": 0.5, "SOLVER__MAX_ITER": 4, "SEED": 1}
+    assert train(config, shapes, "run", **opts) == 0
+    for model in (PaddedRCNN, PaddedDiagNet):
+        monkeypatch.setattr(model, "reads_pixels", True)
+    assert train(config, shapes, "reading", **opts) == 0
+    torch.testing.assert_close(weights("run"), weights("reading"), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("config", [APN, DIAGNET, DEFAULT, "baselines/retinanet_R_50_FPN_1x.yaml"])
