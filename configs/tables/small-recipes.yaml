@@ -26,11 +26,8 @@ rows:
   - {name: mask-rcnn-1x, config: apn/mask_rcnn_R_50_APN_1x.yaml, opts: {SOLVER.BASE_LR: 0.0025}}
   - {name: mask-rcnn-paper, config: apn/mask_rcnn_R_50_APN_paper.yaml}
   - {name: mask-rcnn-wad, config: apn/mask_rcnn_R_50_APN_wad.yaml}
-  - name: retinanet
-    config: baselines/retinanet_R_50_FPN_1x.yaml
-    # At 128 px most balloons are far smaller than its smallest anchor.
-    opts: &dense {INPUT.LETTERBOX: 224, SOLVER.ITER_RANGE: [300, 300], SOLVER.BASE_LR: 0.0025}
-  - {name: fcos, config: baselines/fcos_R_50_FPN_1x.yaml, opts: *dense}
+  - {name: retinanet, config: baselines/retinanet_R_50_FPN_1x.yaml}
+  - {name: fcos, config: baselines/fcos_R_50_FPN_1x.yaml}
   - name: yolov1
     config: baselines/yolov1_R_50_voc.yaml
     opts:

@@ -88,7 +88,7 @@ def test_box_data_trains_boxes_only():
 
 @pytest.mark.parametrize("kind", FORMATS)
 def test_edited_labels_are_scored_afresh(kind, monkeypatch):
-    def perfect(self, batches, threshold=0):
+    def perfect(self, batches, *_):
         fields = {"scores": torch.ones(1), "pred_classes": torch.zeros(1, dtype=torch.int64)}
         return [Instances((48, 64), pred_boxes=Boxes(torch.tensor([[30, 10, 60, 40]])), **fields)]
 

@@ -127,5 +127,5 @@ def test_a_video_searches_for_its_scale_only_now_and_then(monkeypatch):
     monkeypatch.setattr(tiler, "_choose", lambda *passes: searched.append(frame) or choose(*passes))
     for frame in range(37):
         found = tiler(image * (frame >= 3), 0, kept)
-        assert len(found) == (len(truth) if frame >= 5 else 0)
+        assert len(found) == (len(truth) if frame >= 3 else 0)
     assert searched == [0, 5, 35]
