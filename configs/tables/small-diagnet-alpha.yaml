@@ -1,5 +1,5 @@
 title: DiagNet Figure 10 on a frozen ResNet-50, for a CPU
-note: As small-diagnet-1, at half the side. Compare the order of the rows, not their size.
+note: As small-diagnet-1, at half the side and for 2 epochs. Compare the order of the rows, not their size.
 metrics: [bbox/AP50]
 seeds: 2
 train_images: 2501
@@ -19,7 +19,7 @@ opts:
   SOLVER.STEPS: [30000]
   SOLVER.IMS_PER_BATCH: 16
   SOLVER.BASE_LR: 0.005
-  SOLVER.EPOCHS: 3
+  SOLVER.EPOCHS: 2
   SOLVER.CHECKPOINT_PERIOD: 1000
   TEST.EVAL_PERIOD: 0
 rows:
@@ -39,11 +39,6 @@ rows:
     versus: hard
     paper: {bbox/AP50: 58.2}
     paper_gain: {bbox/AP50: 3.4}
-  - name: alpha-2
-    config: diagnet/paper_R_50_fc_voc.yaml
-    opts: {MODEL.DIAGNET.DIAGONAL.ALPHA: 2.0}
-    x: 2.0
-    versus: hard
   - name: alpha-3
     config: diagnet/paper_R_50_fc_voc.yaml
     opts: {MODEL.DIAGNET.DIAGONAL.ALPHA: 3.0}

@@ -26,7 +26,10 @@ rows:
   - {name: mask-rcnn-1x, config: apn/mask_rcnn_R_50_APN_1x.yaml, opts: {SOLVER.BASE_LR: 0.0025}}
   - {name: mask-rcnn-paper, config: apn/mask_rcnn_R_50_APN_paper.yaml}
   - {name: mask-rcnn-wad, config: apn/mask_rcnn_R_50_APN_wad.yaml}
-  - {name: retinanet, config: baselines/retinanet_R_50_FPN_1x.yaml}
+  - name: retinanet
+    config: baselines/retinanet_R_50_FPN_1x.yaml
+    # Its head has no norms: at this batch the whole rate diverges, and it is slow to start.
+    opts: {SOLVER.BASE_LR: 0.003, SOLVER.ITER_RANGE: [500, 500]}
   - {name: fcos, config: baselines/fcos_R_50_FPN_1x.yaml}
   - name: yolov1
     config: baselines/yolov1_R_50_voc.yaml
