@@ -1,8 +1,9 @@
 title: Each full-scale recipe learns from real images, on a CPU (ours)
 note: >
-  For the balloon data. Each recipe keeps its optimiser, loss weights, clipping and augmentation, and
-  trains its backbone, for 200 detection steps on small images. ResNet-50's ImageNet weights stand in for
-  Darknet-53's and the model zoo's. A row that gives a rate has the recipe's rate for each image.
+  For small data with masks, such as balloon; retinanet and fcos need more objects, as in BCCD. Each
+  recipe keeps its optimiser, loss weights, clipping and augmentation, and trains its backbone on small
+  images. ResNet-50's ImageNet weights stand in for Darknet-53's and the model zoo's. A row that gives
+  a rate lowers the recipe's for the smaller batch.
 metrics: [bbox/AP50]
 train_images: 61
 figures: [losses]
