@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,13 @@ from .harness import MARK, PROFILE, Figures
 
 # A function of this package, and its keywords.
 Side = tuple[str, dict[str, Any]]
+# More could fill a GPU's memory.
+_MOST_WARMING_UP = 12
+_GPU_VARIANTS: dict[str, dict[str, Any]] = {
+    "": {},
+    "-uncompiled": {"compiling": "never"},
+    "-float16": {"before_ampere": True},
+}
 
 
 def comparisons(args: argparse.Namespace) -> dict[str, tuple[Side, Side]]:
@@ -30,8 +38,16 @@ def comparisons(args: argparse.Namespace) -> dict[str, tuple[Side, Side]]:
 def _of_trained_runs(args: argparse.Namespace) -> dict[str, tuple[Side, Side]]:
     found: dict[str, tuple[Side, Side]] = {}
     if args.device == "cuda" and args.default_run:
-        ours = "deployed.predictor", {"run": args.default_run}
-        return {"default-predict": (("yolo.predict_26", {"size": "m"}), ours)}
+        for size in "sm":
+            found[f"default-train-{size}"] = (
+                ("yolo.train", {"network": f"yolo26{size}", "side": 640}),
+                ("ours.train_default", {}),
+            )
+            found[f"default-predict-{size}"] = (
+                ("yolo.predict_26", {"size": size}),
+                ("deployed.predictor", {"run": args.default_run}),
+            )
+        return found
     runs = [("quick", args.quick_run, "n"), ("default", args.default_run, "s")]
     for (name, run, size), threads in itertools.product(runs, (1, 2)):
         if run:
@@ -59,15 +75,19 @@ def _on_coco(args: argparse.Namespace) -> dict[str, tuple[Side, Side]]:
         precisions["-bf16"] = True
     for suffix, amp in precisions.items():
         for batch in (16, 2) if gpu else (2,):
-            found[f"rcnn-train-{batch}{suffix}"] = (
-                ("stock.train", {"batch": batch}),
-                ("ours.train_rcnn", {"batch": batch, "amp": amp}),
-            )
+            for variant in _GPU_VARIANTS if gpu else [""]:
+                found[f"rcnn-train-{batch}{suffix}{variant}"] = (
+                    ("stock.train", {"batch": batch}),
+                    ("ours.train_rcnn", {"batch": batch, "amp": amp} | _GPU_VARIANTS[variant]),
+                )
         found[f"rcnn-predict{suffix}"] = ("stock.predict", {}), ("ours.predict_rcnn", {"amp": amp})
     if gpu:
         found["rcnn-evaluate"] = ("stock.evaluate", {}), ("ours.evaluate_rcnn", {})
     if gpu and args.voc and args.ultralytics:
-        found["diagnet-train"] = ("yolo.train", {}), ("ours.train_diagnet", {})
+        found["diagnet-train"] = (
+            ("yolo.train", {"network": "yolov3", "side": 448}),
+            ("ours.train_diagnet", {}),
+        )
         found["diagnet-predict"] = ("yolo.predict", {}), ("ours.predict_diagnet", {})
     found["apn-neck"] = ("necks.pyramid", {"neck": "FPN"}), ("necks.pyramid", {"neck": "APN"})
     found["diagnet-neck"] = ("necks.graph", {"literal": True}), ("necks.graph", {"literal": False})
@@ -96,11 +116,16 @@ def listen(process: subprocess.Popen) -> str:
 
 
 def run(sides: list[Side], args: argparse.Namespace) -> list[Figures]:
-    """Warm these up at once, and time them one after another."""
-    processes = [start(side, args) for side in sides]
-    ready = [listen(process) for process in processes]
+    """Warm all of these up, several at once, and time them one after another."""
+
+    def warmed_up(side: Side) -> tuple[subprocess.Popen, str]:
+        process = start(side, args)
+        return process, listen(process)
+
+    with ThreadPoolExecutor(_MOST_WARMING_UP) as pool:
+        waiting = list(pool.map(warmed_up, sides))
     results = []
-    for side, process, alive in zip(sides, processes, ready, strict=True):
+    for side, (process, alive) in zip(sides, waiting, strict=True):
         if alive:
             print(file=process.stdin, flush=True)
         results.append(json.loads(listen(process) or "{}"))
@@ -127,7 +152,7 @@ def main() -> int:
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--only", nargs="+", help="the comparisons whose names start so")
     parser.add_argument("--eval-images", type=int, default=5000, help="repeats images to reach it")
-    parser.add_argument("--together", action="store_true", help="warm up all sides at once")
+    parser.add_argument("--together", action="store_true", help="warm up the sides side by side")
     parser.add_argument(
         "--profile", action="store_true", help="add each side's costs to speed.json"
     )

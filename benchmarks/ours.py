@@ -4,6 +4,7 @@ The one exception: the cache of decoded images is off, since a full benchmark do
 """
 
 import itertools
+import os
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -54,14 +55,29 @@ def _train(args: Namespace, config: str, data: str, opts: list, *timing: int) ->
         return measure(step, *timing)
 
 
-def train_rcnn(args: Namespace, batch: int, amp: bool) -> Figures:
-    opts = ["SOLVER.IMS_PER_BATCH", batch, "SOLVER.AMP.ENABLED", amp]
+def train_rcnn(
+    args: Namespace, batch: int, amp: bool, compiling: str = "auto", before_ampere: bool = False
+) -> Figures:
+    """
+    Args:
+        before_ampere: take the path of such a GPU: float16, and library code for the kernels.
+    """
+    if before_ampere:
+        os.environ["D2KIT_KERNELS"] = "0"
+        torch.cuda.is_bf16_supported = lambda including_emulation=True: False
+    opts = ["SOLVER.IMS_PER_BATCH", batch, "SOLVER.AMP.ENABLED", amp, "SPEED.COMPILE", compiling]
     timing = (60 + 640 // batch, 320 // batch) if args.device == "cuda" else (1, 6, 1)
     return _train(args, RCNN, args.coco, opts, *timing)
 
 
 def train_diagnet(args: Namespace) -> Figures:
     return _train(args, DIAGNET, args.voc, ["MODEL.WEIGHTS", ""], 90, 30)
+
+
+def train_default(args: Namespace) -> Figures:
+    """At the peers' batch, in the slower phase, which tunes the trunk."""
+    opts = ["SOLVER.IMS_PER_BATCH", 32, "SOLVER.TUNE.FROM", 0, "SPEED.COMPILE", "never"]
+    return _train(args, "default.yaml", args.voc, opts, 90, 30)
 
 
 def _predictor(args: Namespace, cfg: CfgNode, state: dict[str, Any], name: str) -> Predictor:

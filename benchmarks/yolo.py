@@ -37,8 +37,8 @@ class _DoneError(Exception):
     pass
 
 
-def _as_yolo(args: Namespace) -> Path:
-    root, split = Path(args.scratch, "yolo"), Folder(args.voc).read(["train"])["train"]
+def _as_yolo(args: Namespace, root: Path) -> Path:
+    split = Folder(args.voc).read(["train"])["train"]
     for folder in ("images", "labels"):
         (root / folder).mkdir(parents=True)
     for copy, (i, file) in itertools.product(range(3), enumerate(split.files)):
@@ -54,7 +54,7 @@ def _as_yolo(args: Namespace) -> Path:
     return root / "data.yaml"
 
 
-def train(args: Namespace) -> Figures:
+def train(args: Namespace, network: str, side: int) -> Figures:
     from ultralytics import YOLO
 
     ends: list[float] = []
@@ -68,15 +68,17 @@ def train(args: Namespace) -> Figures:
         if len(ends) > _WARM_UP + _SETTLE + _STEPS:
             raise _DoneError
 
-    model = YOLO("yolov3.yaml")
+    model, home = YOLO(f"{network}.yaml"), Path(args.scratch, network)
     model.add_callback("on_train_batch_end", after_step)
     try:
         model.train(
-            data=str(_as_yolo(args)), imgsz=448, batch=32, workers=12, amp="bf16", optimizer="SGD",
-            pretrained=False, deterministic=False, val=False, plots=False, project=args.scratch,
+            data=str(_as_yolo(args, home)), imgsz=side, batch=32, workers=12, amp="bf16",
+            optimizer="SGD", pretrained=False, deterministic=False, val=False, plots=False,
+            project=home,
         )  # fmt: skip
     except _DoneError:
-        return {"seconds": (ends[-1] - ends[-1 - _STEPS]) / _STEPS, **memory()}
+        seconds = (ends[-1] - ends[-1 - _STEPS]) / _STEPS
+        return {"seconds": seconds, "input": f"{side} px", **memory()}
     raise RuntimeError("The run ended before it was timed")
 
 

@@ -11,6 +11,9 @@ rows:
   - name: yolov1
     config: baselines/yolov1_R_50_voc.yaml
     paper: {bbox/AP50: 50.7, parameters: 281}
+  - name: no-loss  # ours, to tell the graph's share from its loss's
+    config: diagnet/paper_R_50_fc_voc.yaml
+    opts: {MODEL.DIAGNET.DIAGONAL.WEIGHT: 0, MODEL.DIAGNET.DIAGONAL.ALTERNATE: false}
   - name: hard-min
     config: diagnet/paper_R_50_fc_voc.yaml
     opts: {MODEL.DIAGNET.DIAGONAL.TARGET: hard, MODEL.DIAGNET.DIAGONAL.LOSS: min}
