@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode
 from detectron2.solver.build import get_default_optimizer_params
-from timm.optim import Muon
 from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 
 from ..modeling.interface import PaddedModel
+from .muon import Muon
 
 
 def build_optimizers(cfg: CfgNode, model: PaddedModel) -> list[torch.optim.Optimizer]:
@@ -24,11 +24,8 @@ def build_optimizers(cfg: CfgNode, model: PaddedModel) -> list[torch.optim.Optim
         return [torch.optim.AdamW(groups, betas=(solver.MOMENTUM, 0.999), fused=True, **common)]
     if solver.OPTIMIZER == "Muon":
         rest = torch.optim.AdamW(groups, betas=(solver.MOMENTUM, 0.99), fused=True, **common)
-        own = [group | {"use_muon": True} for group in _groups(cfg, model, hidden.__contains__)]
-        if not own:
-            return [rest]
-        options = {"nesterov": True, "ns_coefficients": "original", "momentum": solver.MOMENTUM}
-        return [rest, Muon(own, adjust_lr_fn="match_rms_adamw", **options, **common)]
+        own = _groups(cfg, model, hidden.__contains__)
+        return [rest, Muon(own, momentum=solver.MOMENTUM, **common)] if own else [rest]
     optimizer = torch.optim.SGD(
         groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, fused=True, **common
     )
