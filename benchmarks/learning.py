@@ -46,8 +46,8 @@ def main(scratch: Path, names: list[str]) -> int:
     shutil.copytree(data / "train", data / "val", dirs_exist_ok=True)
     opts = [x for pair in _SETTINGS.items() for x in pair]
     seen, failures = set(), 0
-    papers = [file.stem for file in packaged_tables() if load_table(file.stem).full_scale]
-    for table in map(load_table, names or papers):
+    tables = [load_table(name) for name in names or map(str, packaged_tables())]
+    for table in (table for table in tables if names or table.full_scale):
         planned = plan(table, Options(scratch, str(data), opts, seeds=1), strict=False)
         for row in (row for row in table.rows if row.config):
             (run,) = planned[row.name]

@@ -28,7 +28,7 @@ opts:
 rows:
   - name: yolov1
     config: baselines/yolov1_R_50_voc.yaml
-    opts:  # On the same map as the graph, which it halves to the head's 7 x 7 cells.
+    opts:  # On the same map as the graph, so that the rows share their cached features.
       MODEL.DIAGNET.IN_FEATURES: [res4]
       MODEL.DIAGNET.OUT_CHANNELS: 256
       MODEL.DIAGNET.HEAD.IN_FEATURES: [p5]

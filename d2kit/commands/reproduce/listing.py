@@ -28,10 +28,9 @@ def list_tables() -> str:
         rows = [row for row in table.rows if row.config]
         configs = [row_settings(table, r, table.opts | r.opts).config() for r in rows]
         data, runs = _data(table, configs[0]), table.seeds * len(rows)
-        steps = table.seeds * sum(_steps(table, cfg) for cfg in configs)
-        hours = table.seeds * sum(_gpu_hours(table, cfg) for cfg in configs)
-        cost = round(hours) if table.full_scale else None
-        lines.append([table.name, table.title, data, runs, steps, cost])
+        steps = [table.seeds * _steps(table, cfg) for cfg in configs]
+        hours = round(sum(map(_gpu_hours, configs, steps))) if table.full_scale else None
+        lines.append([table.name, table.title, data, runs, sum(steps), hours])
     headers = ["table", "what", "data", "runs", "steps", "GPU hours"]
     widths = [None, 30, 24, None, None, None]
     return f"{tabulate(lines, headers, intfmt=',', maxcolwidths=widths)}\n\n{_FOOTNOTE}"
@@ -49,9 +48,9 @@ def _steps(table: Table, cfg: CfgNode) -> int:
     return Schedule(with_values(cfg, {"MODEL.DIAGNET.DIAGONAL.EPOCH_ITERS": epoch}), epoch).max_iter
 
 
-def _gpu_hours(table: Table, cfg: CfgNode) -> float:
-    """An estimate for one run of a full-scale table. Of those, only DiagNet's have a letterbox."""
+def _gpu_hours(cfg: CfgNode, steps: int) -> float:
+    """An estimate for a row of a full-scale table. Of those, only DiagNet's have a letterbox."""
     batch = cfg.SOLVER.IMS_PER_BATCH
     rcnn_speed = _RCNN_AT_BATCH_16 if batch >= 16 else _RCNN_AT_BATCH_2
     speed = _DIAGNET if cfg.INPUT.LETTERBOX else rcnn_speed
-    return _steps(table, cfg) * batch / speed / 3600
+    return steps * batch / speed / 3600

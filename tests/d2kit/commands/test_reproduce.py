@@ -175,8 +175,8 @@ def test_listing_and_mistakes(capsys):
     lines = {words[0]: words for words in map(str.split, listing.splitlines()) if words}
     # Two runs each of 90,000 steps at 78 ms and of 1,440,000 at 14.4 ms.
     assert lines["apn-3"][-2:] == ["3,060,000", "15"]
-    # 135 epochs of 16,551 images at 899 a second: once for YOLOv1, and twice for each other row.
-    assert lines["diagnet-1"][-1] == "6"
+    # 135 epochs of 16,551 images at 899 a second: once for two rows, and twice for the other four.
+    assert lines["diagnet-1"][-1] == "7"
     assert lines["small-apn-4-masks"][-4:] == ["give", "--data", "16", "4,720"]
     assert "datasets/README.md" in listing and "estimates" in listing
     assert main(["reproduce", "diagnet1"]) == 2
