@@ -11,7 +11,7 @@ demo: env
 	"$(BIN)/python" -m d2kit demo $(if $(value DATA),--data "$$DATA")
 
 test: env
-	"$(BIN)/python" -m pytest -n 2 -q
+	"$(BIN)/python" -m pytest -n 2 --dist worksteal -q
 
 lint: env
 	"$(BIN)/ruff" check .

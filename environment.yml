@@ -9,5 +9,4 @@ dependencies:
   - pytorch=2.10=cpu*
   - torchvision=0.25=cpu*
   - py-opencv
-  - timm>=1.0.27
   - pip

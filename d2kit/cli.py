@@ -15,7 +15,7 @@ from . import __version__
 from .report.style import COLOURS, LABELS, SHAPES
 from .utils.errors import UserError
 from .utils.logs import logging_to
-from .utils.process import tune_process
+from .utils.process import ignore_dependency_warnings, tune_process
 from .utils.starting import without_the_compiler
 
 _NEEDS_DETECTRON2 = ("train", "predict", "audit", "export", "reproduce", "demo")
@@ -61,6 +61,7 @@ def _run(argv: list[str]) -> int:
     if name in _NEEDS_DETECTRON2 and find_spec("detectron2") is None:
         raise UserError(_NO_DETECTRON2)
     with without_the_compiler() if name == "predict" else nullcontext():
+        ignore_dependency_warnings()
         command = import_module(f"{__package__}.commands.{name}")
         tune_process()
         with logging_to(None):

@@ -13,7 +13,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
 from ..ops import segmentations
-from ..utils.compat import alias_cityscapes_scripts, old_numpy_names
+from ..utils.compat import alias_cityscapes_scripts, for_stock_datasets
 from ..utils.errors import UserError, nearest
 from ..utils.files import datasets_root
 from .cleaning import clean
@@ -168,7 +168,7 @@ def registered_dicts(name: str) -> list[dict[str, Any]]:
     try:
         if str(MetadataCatalog.get(name).get("evaluator_type")).startswith("cityscapes"):
             alias_cityscapes_scripts()
-        with old_numpy_names():
+        with for_stock_datasets():
             return DatasetCatalog.get(name)
     except ModuleNotFoundError as error:
         raise UserError(f"{name} is read by a package that is missing: {error.name}") from None

@@ -5,7 +5,6 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from itertools import batched
 from pathlib import Path
@@ -13,7 +12,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ..utils.files import cache_dir
-from .images import usable_cores
+from .images import process_pool, usable_cores
 
 Job = tuple[str, ...]  # the files that one result depends on; the last names it
 
@@ -80,7 +79,7 @@ def _run(work: Callable[[Job], bytes], jobs: list[Job]) -> Iterator[bytes]:
         done += 1
     if done == len(jobs):
         return
-    pool = ProcessPoolExecutor(min(workers, len(jobs) - done))
+    pool = process_pool(min(workers, len(jobs) - done))
     try:
         yield from pool.map(work, jobs[done:], chunksize=max(done // 4, 1))
     finally:

@@ -1,6 +1,7 @@
 """The one way that images are read: upright, and as 8-bit RGB under a run's :class:`Levels`."""
 
 import logging
+import multiprocessing
 import os
 import struct
 from collections.abc import Iterator, Sequence
@@ -132,11 +133,16 @@ def probe(path: str, decode: bool = False) -> Probe:
         return str(error).removeprefix(f"{path}: ")
 
 
+def process_pool(workers: int) -> ProcessPoolExecutor:
+    """Forked, since any other start would run the caller's script again in each worker."""
+    return ProcessPoolExecutor(workers, multiprocessing.get_context("fork"))
+
+
 def probe_all(paths: Sequence[str], decode: bool = False) -> list[Probe]:
     work = partial(probe, decode=decode)
     if len(paths) < (200 if decode else 5000):
         return list(map(work, paths))
-    with ProcessPoolExecutor(min(usable_cores(), 16)) as pool:
+    with process_pool(min(usable_cores(), 16)) as pool:
         return list(pool.map(work, paths, chunksize=50 if decode else 1000))
 
 

@@ -18,7 +18,7 @@ from ..config.tasks import Task, task_of
 from ..data.dataset_dicts import in_catalog, metadata_of, scored_dicts
 from ..data.keypoints import Skeleton
 from ..data.records import Split
-from ..utils.compat import cityscapes_without_dumps, old_numpy_names
+from ..utils.compat import cityscapes_without_dumps, for_stock_datasets
 from ..utils.errors import UserError
 from ..utils.files import to_json, write_text
 
@@ -81,7 +81,7 @@ def stock_evaluator(
         metadata["thing_dataset_id_to_contiguous_id"] = {key: i for i, key in ids}
     with (
         tempfile.TemporaryDirectory() as scratch,
-        old_numpy_names(),
+        for_stock_datasets(),
         redirect_stdout(io.StringIO()),
     ):
         records = scored_dicts(cfg, name, split)

@@ -1,5 +1,6 @@
 """All that depends on the version of Detectron2 or PyTorch."""
 
+import multiprocessing
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,12 +12,17 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
+from detectron2.layers import wrappers
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
 from detectron2.utils.file_io import PathManager
 
 if hasattr(PathManager, "set_logging"):
     PathManager.set_logging(False)  # iopath 0.1.9's telemetry fails with a traceback.
+
+if hasattr(wrappers, "check_if_dynamo_compiling"):
+    # The main branch's own imports the compiler, which takes a second, in any convolution.
+    wrappers.check_if_dynamo_compiling = torch.compiler.is_compiling
 
 # Config keys of the main branch that 0.6 lacks, with the values at which 0.6 does the same.
 UPSTREAM_KEYS = {
@@ -42,15 +48,22 @@ def local_path(address: str) -> str:
 
 
 @contextmanager
-def old_numpy_names() -> Iterator[None]:
-    """Detectron2 0.6, lvis and cityscapesscripts use names that NumPy has dropped."""
+def for_stock_datasets() -> Iterator[None]:
+    """What Detectron2's readers and evaluators, lvis and cityscapesscripts were written for.
+
+    They use names that NumPy has dropped, also in pools of processes, which only a fork passes
+    them on to. Python 3.14 no longer forks by default.
+    """
     old: dict[str, Any] = {"int": int, "float": float, "bool": bool, "str": str}
     old |= {"in1d": lambda values, *rest, **options: np.isin(values, *rest, **options).ravel()}
     missing = {name: value for name, value in old.items() if name not in vars(np)}
     vars(np).update(missing)
+    start_method = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("fork", force=True)
     try:
         yield
     finally:
+        multiprocessing.set_start_method(start_method, force=True)
         for name in missing:
             delattr(np, name)
 

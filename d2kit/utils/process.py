@@ -25,6 +25,7 @@ def keep_freed_memory() -> None:
 def ignore_dependency_warnings() -> None:
     """Silence what users cannot act on. In a host, call it under ``warnings.catch_warnings``."""
     warnings.filterwarnings("ignore", "torch.meshgrid")
+    warnings.filterwarnings("ignore", "`torch.jit.script")  # as Detectron2 is imported
     warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
     modules = r"(detectron2|fvcore|pycocotools|PIL|torch\._inductor)\b"
     warnings.filterwarnings("ignore", module=modules)

@@ -28,7 +28,8 @@ def without_the_compiler() -> Iterator[None]:
         yield
     finally:
         compiler.disable = disable
-        gc.freeze()  # This spares the last pass, as the process ends.
+        if "triton" not in sys.modules:  # It lists at length whatever is left of it.
+            gc.freeze()  # This spares the last pass, as the process ends.
         gc.set_threshold(*thresholds)
 
 

@@ -62,6 +62,10 @@ def forget():
 def driver(tmp_path, monkeypatch):
     if not shutil.which("gcc"):
         pytest.skip("needs gcc")
+    if not hasattr(nvidia, "make_launcher"):
+        pytest.skip(
+            "the pretended driver is for Triton 3.6, which builds a launcher for each kernel"
+        )
     # Its name is its path, so that it is never taken for a real libcuda.
     stand_in = tmp_path / "libcuda.so.1"
     command = ["gcc", "-shared", "-xc", os.devnull, f"-Wl,-soname,{stand_in}", "-o", stand_in]
