@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from detectron2.structures import pairwise_iou
 
 from d2kit import Predictor
 from d2kit.cli import main
@@ -19,16 +20,21 @@ def crowd(learned_data, monkeypatch):
 
 
 def likely(predictor, image):
-    scores = predictor(image)["instances"].scores.numpy()
-    return scores[scores >= detector._LIKELY]
+    found = predictor(image)["instances"]
+    return found[found.scores >= detector._LIKELY]
 
 
 def test_limits_grow_until_they_cut_nothing(run, crowd):
     grown = Predictor(run, opts=[LIMIT, 1, "TEST.GROW_LIMITS", True])
     expected = likely(Predictor(run, opts=[LIMIT, 1000]), crowd)
     found = likely(grown, crowd)
-    assert len(expected) > 1 and len(found) >= len(expected)
-    assert np.array_equal(likely(grown, crowd), found)
+    # Each is found, or is suppressed by a better one, which an R-CNN's added proposals may bring.
+    overlaps = pairwise_iou(expected.pred_boxes, found.pred_boxes)
+    covers = overlaps > grown.detector.model.nms_threshold()
+    covers &= found.pred_classes == expected.pred_classes[:, None]
+    covers &= found.scores > expected.scores[:, None] - 1e-4
+    assert len(expected) > 1 and covers.any(1).all()
+    assert np.array_equal(likely(grown, crowd).scores, found.scores)
 
 
 def test_a_limit_that_is_given_is_kept_and_named_when_it_cuts(run, crowd, caplog):
