@@ -3,7 +3,7 @@ note: >
   Far below the paper's scale, whose gains are for a trained ResNet-50 on COCO: a narrow Faster R-CNN
   on a frozen ResNet-18 or DINOv2 ViT-S, for one epoch of Muon at 224 px. Our APN is a reconstruction.
 metrics: [bbox/AP, bbox/AP50]
-seeds: 2
+seeds: 3
 train_images: 2501
 opts:
   DATASETS.TRAIN: [voc_2007_train]

@@ -4,7 +4,7 @@ note: >
   of Muon, half the side, and narrow laterals under the graphs. Compare the order of the rows, not
   their size. The row no-loss is ours.
 metrics: [bbox/AP, bbox/AP50, bbox/AP75]
-seeds: 2
+seeds: 3
 train_images: 2501
 figures: [losses, diagonal_maps]
 side_by_side: [fpn, hard-comp, soft-comp]

@@ -1,7 +1,7 @@
 title: DiagNet Figure 10 on a frozen ResNet-50, for a CPU
 note: As small-diagnet-1, at half the side and for 2 epochs. Compare the order of the rows, not their size.
 metrics: [bbox/AP50]
-seeds: 2
+seeds: 3
 train_images: 2501
 sweep: alpha
 opts:

@@ -177,7 +177,7 @@ def test_listing_and_mistakes(capsys):
     assert lines["apn-3"][-2:] == ["3,060,000", "15"]
     # 135 epochs of 16,551 images at 899 a second: once for two rows, and twice for the other four.
     assert lines["diagnet-1"][-1] == "7"
-    assert lines["small-apn-4-masks"][-4:] == ["give", "--data", "16", "4,720"]
+    assert lines["small-apn-4-masks"][-4:] == ["give", "--data", "24", "7,080"]
     assert "datasets/README.md" in listing and "estimates" in listing
     assert main(["reproduce", "diagnet1"]) == 2
     assert "Did you mean diagnet-1?" in capsys.readouterr().err
