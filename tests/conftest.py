@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 import timm
 import torch
+from matplotlib.figure import Figure
+from PIL import Image
 
 from d2kit.data.synthetic import write_shapes
 from d2kit.ops.dispatch import has_kernels, why_kernels_are_off
@@ -24,6 +26,14 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def blank_charts(request, monkeypatch):
+    """Rendering a report's charts takes longer than a tiny run. Those who test them render them."""
+    if not request.node.get_closest_marker("charts"):
+        blank = Image.new("1", (1, 1))
+        monkeypatch.setattr(Figure, "savefig", lambda _, file, format: blank.save(file, format))
 
 
 @pytest.fixture

@@ -55,6 +55,20 @@ ALL_DETECTIONS = {
 DEFAULT = "default.yaml"
 TINY_DEFAULT = {"MODEL.TIMM.NAME": "test_vit", "MODEL.TIMM.FROZEN": True, "SOLVER.TUNE.BLOCKS": 0}
 APN, DIAGNET = "quick/apn_R_18.yaml", "quick/diagnet_R_18.yaml"
+# In place of the quick configs' ResNet-18, whose width is fixed, and which is slow to train and save.
+NARROW_RESNET = {
+    "MODEL.RESNETS.DEPTH": 50,
+    "MODEL.RESNETS.STEM_OUT_CHANNELS": 16,
+    "MODEL.RESNETS.RES2_OUT_CHANNELS": 32,
+    "MODEL.RESNETS.WIDTH_PER_GROUP": 8,
+}
+# For tests that must learn, or that compare numbers: so deep a random network magnifies rounding.
+RESNET_18 = {
+    "MODEL.RESNETS.DEPTH": 18,
+    "MODEL.RESNETS.STEM_OUT_CHANNELS": 64,
+    "MODEL.RESNETS.RES2_OUT_CHANNELS": 64,
+    "MODEL.RESNETS.WIDTH_PER_GROUP": 64,
+}
 
 
 def pairs(values):
@@ -70,7 +84,8 @@ def _unused(config):
 def tiny(config, more=None):
     """``TINY`` and ``more``, without the keys that the config's model does not read."""
     unused = _unused(str(config))
-    values = TINY | (TINY_DEFAULT if config == DEFAULT else {"TEST.AMP": False}) | (more or {})
+    values = TINY | (TINY_DEFAULT if config == DEFAULT else {"TEST.AMP": False})
+    values |= (NARROW_RESNET if config in (APN, DIAGNET) else {}) | (more or {})
     return {key: value for key, value in values.items() if key not in unused}
 
 

@@ -16,6 +16,8 @@ import d2kit
 from d2kit.cli import main
 from d2kit.commands.reproduce.manifest import load_table
 
+pytestmark = pytest.mark.charts
+
 PAGES = [ROOT / "README.md", ROOT / "datasets/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

@@ -32,6 +32,11 @@ rows:
     opts: {MODEL.DIAGNET.DIAGONAL.ALPHA: 0.25}
     x: 0.25
     versus: hard
+  - name: alpha-0.5
+    config: diagnet/paper_R_50_fc_voc.yaml
+    opts: {MODEL.DIAGNET.DIAGONAL.ALPHA: 0.5}
+    x: 0.5
+    versus: hard
   - name: alpha-1
     config: diagnet/paper_R_50_fc_voc.yaml
     opts: {MODEL.DIAGNET.DIAGONAL.ALPHA: 1.0}
@@ -39,6 +44,11 @@ rows:
     versus: hard
     paper: {bbox/AP50: 58.2}
     paper_gain: {bbox/AP50: 3.4}
+  - name: alpha-2
+    config: diagnet/paper_R_50_fc_voc.yaml
+    opts: {MODEL.DIAGNET.DIAGONAL.ALPHA: 2.0}
+    x: 2.0
+    versus: hard
   - name: alpha-3
     config: diagnet/paper_R_50_fc_voc.yaml
     opts: {MODEL.DIAGNET.DIAGONAL.ALPHA: 3.0}

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import ALL_DETECTIONS, APN, DIAGNET, pairs, tiny
+from helpers import ALL_DETECTIONS, APN, DIAGNET, RESNET_18, pairs, tiny
 
 from d2kit.checkpoint.loading import load_weights
 from d2kit.checkpoint.weights import Weights
@@ -13,12 +13,11 @@ from d2kit.data.synthetic import scene
 from d2kit.modeling.building import build_model
 from d2kit.ops.batch import stack_images
 
-SMALL = {"MODEL.RESNETS.DEPTH": 18, "MODEL.RESNETS.RES2_OUT_CHANNELS": 64}
 MODELS = {
     "r-cnn": (APN, {"MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG": False}),
     "cascade": (APN, {"MODEL.ROI_HEADS.NAME": "CascadeROIHeads"}),
-    "retinanet": ("apn/retinanet_R_50_APN_1x.yaml", SMALL),
-    "fcos": ("baselines/fcos_R_50_FPN_1x.yaml", SMALL | {"MODEL.FPN.OUT_CHANNELS": 64}),
+    "retinanet": ("apn/retinanet_R_50_APN_1x.yaml", {}),
+    "fcos": ("baselines/fcos_R_50_FPN_1x.yaml", {"MODEL.FPN.OUT_CHANNELS": 64}),
     "anchor-free": (DIAGNET, {}),
     "fc": (DIAGNET, {"MODEL.DIAGNET.HEAD.NAME": "fc", "MODEL.DIAGNET.HEAD.IN_FEATURES": ["p5"]}),
 }
@@ -26,7 +25,9 @@ MODELS = {
 
 def model_for(kind, classes):
     config, opts = MODELS[kind]
-    opts = tiny(config, ALL_DETECTIONS) | opts | dict.fromkeys(CLASS_COUNTS, len(classes))
+    opts = (
+        tiny(config, ALL_DETECTIONS | RESNET_18) | opts | dict.fromkeys(CLASS_COUNTS, len(classes))
+    )
     model = build_model(load_config(config, [*pairs(opts), "DATASETS.CLASSES", classes])).eval()
     for name, value in model.state_dict().items():
         if name.endswith("running_var"):

@@ -20,6 +20,8 @@ from d2kit.cli import main
 from d2kit.commands.reproduce import runs
 from d2kit.commands.reproduce.manifest import load_table
 
+pytestmark = pytest.mark.charts
+
 DETECTIONS = "inference/coco_instances_results.json"
 each_run = pytest.mark.parametrize(("run", "config"), [("apn", APN), ("diagnet", DIAGNET)])
 

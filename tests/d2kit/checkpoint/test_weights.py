@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from helpers import APN, DIAGNET, load, pairs, tiny, train, write_dataset
+from helpers import APN, DIAGNET, RESNET_18, load, pairs, tiny, train, write_dataset
 
 from d2kit.checkpoint.loading import load_weights
 from d2kit.checkpoint.weights import Weights, read_weights
@@ -73,18 +73,19 @@ def test_a_deeper_networks_weights_are_refused():
 
 
 def test_a_zoo_style_fpn_starts_apn_with_the_same_detections(shapes, capsys):
+    few = FEW | RESNET_18
     zoo = {
         "INPUT__FORMAT": "BGR",
         "MODEL__PIXEL_MEAN": [103.53, 116.28, 123.675],
         "MODEL__PIXEL_STD": [1.0] * 3,
     }
-    assert train(APN, shapes, "fpn", **FPN, **zoo, **FEW) == 0
+    assert train(APN, shapes, "fpn", **FPN, **zoo, **few) == 0
     arrays = {key: value.numpy() for key, value in read_weights("fpn").state.items()}
     Path("zoo.pkl").write_bytes(
         pickle.dumps({"model": arrays, "__author__": "Detectron2 Model Zoo"}, protocol=2)
     )
 
-    assert train(APN, shapes, "apn", "--eval-only", MODEL__WEIGHTS="zoo.pkl", **FEW) == 2
+    assert train(APN, shapes, "apn", "--eval-only", MODEL__WEIGHTS="zoo.pkl", **few) == 2
     assert "Set MODEL.WEIGHTS_CONFIG" in capsys.readouterr().err
     source = {
         "MODEL__WEIGHTS": "zoo.pkl",
@@ -92,7 +93,7 @@ def test_a_zoo_style_fpn_starts_apn_with_the_same_detections(shapes, capsys):
     }
     assert train(APN, shapes, "apn", "--eval-only", INPUT__FORMAT="RGB", **source) == 2
     assert "INPUT.FORMAT is RGB, but must be BGR: zoo.pkl" in capsys.readouterr().err
-    assert train(APN, shapes, "apn", "--eval-only", **source, **FEW) == 0
+    assert train(APN, shapes, "apn", "--eval-only", **source, **few) == 0
     before, after = (load(f"{run}/inference/coco_instances_results.json") for run in ("fpn", "apn"))
     assert len(before) == 50
     np.testing.assert_allclose(

@@ -14,6 +14,8 @@ from d2kit.commands.reproduce.manifest import load_table, packaged_tables
 from d2kit.commands.reproduce.model_facts import million_parameters
 from d2kit.config.validation import validate
 
+pytestmark = pytest.mark.charts
+
 MANIFEST = {
     "title": "Own <table>",
     "metrics": ["bbox/AP50", "bbox/AP"],

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import ALL_DETECTIONS, APN, DEFAULT, DIAGNET, prepared, tiny, train
+from helpers import ALL_DETECTIONS, APN, DEFAULT, DIAGNET, RESNET_18, prepared, tiny, train
 
 from d2kit import Predictor
 from d2kit.data.synthetic import scene
@@ -15,6 +15,7 @@ pytestmark = [
     pytest.mark.usefixtures("seeded_timm"),
 ]
 ON_A_GPU = {"MODEL.DEVICE": "cuda", "DATALOADER.NUM_WORKERS": 0, "INPUT.LETTERBOX": 128}
+ON_A_GPU |= RESNET_18
 
 
 def gradients_of_each_step(config, data, graphs):

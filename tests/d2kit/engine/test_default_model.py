@@ -6,7 +6,18 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import APN, DEFAULT, DIAGNET, load, pairs, prepared, tiny, train, write_dataset
+from helpers import (
+    APN,
+    DEFAULT,
+    DIAGNET,
+    RESNET_18,
+    load,
+    pairs,
+    prepared,
+    tiny,
+    train,
+    write_dataset,
+)
 
 import d2kit
 from d2kit.checkpoint.weights import read_weights
@@ -82,7 +93,7 @@ def test_neither_a_stop_nor_the_caches_state_changes_the_weights(stop, shapes, m
 
 @pytest.mark.parametrize("config", [APN, DIAGNET])
 def test_any_config_with_a_frozen_trunk_is_cached(config, shapes):
-    opts = {"MODEL__WEIGHTS": "timm://resnet18", "MODEL__BACKBONE__FREEZE_AT": 5}
+    opts = {"MODEL__WEIGHTS": "timm://resnet18", "MODEL__BACKBONE__FREEZE_AT": 5, **RESNET_18}
     assert train(config, shapes, "run", SOLVER__MAX_ITER=6, **opts) == 0
     assert len(list(cache_dir().glob("features/*/*"))) == 12
     assert train(config, shapes, "other", INPUT__WARP_FEATURES=True) == 2
@@ -92,9 +103,7 @@ def test_any_config_with_a_frozen_trunk_is_cached(config, shapes):
     "config", [APN, DIAGNET, DEFAULT, "baselines/faster_rcnn_R_50_FPN_1x.yaml"]
 )
 def test_on_cached_maps_only_pixels_that_nothing_reads_are_skipped(config, shapes, monkeypatch):
-    opts = {} if config == DEFAULT else {"MODEL__BACKBONE__FREEZE_AT": 5}
-    if config not in (APN, DIAGNET, DEFAULT):
-        opts |= {"MODEL__RESNETS__DEPTH": 18, "MODEL__RESNETS__RES2_OUT_CHANNELS": 64}
+    opts = {} if config == DEFAULT else {"MODEL__BACKBONE__FREEZE_AT": 5, **RESNET_18}
     opts |= {"INPUT__LETTERBOX": 128, "INPUT__SCALE": 0.5, "SOLVER__MAX_ITER": 4, "SEED": 1}
     assert train(config, shapes, "run", **opts) == 0
     for model in (PaddedRCNN, PaddedDiagNet):
@@ -106,7 +115,8 @@ def test_on_cached_maps_only_pixels_that_nothing_reads_are_skipped(config, shape
 @pytest.mark.parametrize("config", [APN, DIAGNET, DEFAULT, "baselines/retinanet_R_50_FPN_1x.yaml"])
 @pytest.mark.parametrize("name", ["test_vit", "test_convnext", "swin_tiny_patch4_window7_224"])
 def test_backbone_puts_a_config_on_a_timm_network_with_its_weights(config, name, shapes):
-    opts = {key: value for key, value in tiny(config).items() if "TIMM" not in key}
+    networks = ("MODEL.TIMM.", "MODEL.RESNETS.")
+    opts = {key: value for key, value in tiny(config).items() if not key.startswith(networks)}
     del opts["MODEL.WEIGHTS"]
     opts |= {"INPUT.LETTERBOX": 96, "SOLVER.BASE_LR": 1e-5, "OUTPUT_DIR": "run"}
     d2kit.train(config, shapes, pairs(opts), backbone=name)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import APN, DEFAULT, DIAGNET, prepared
+from helpers import APN, DEFAULT, DIAGNET, RESNET_18, prepared, tiny
 
 from d2kit.checkpoint.weights import Weights
 from d2kit.engine import state
@@ -27,7 +27,8 @@ def test_only_a_gpu_without_bfloat16_takes_float16(monkeypatch):
 def test_the_gradients_are_those_of_float32(config, shapes, on_an_old_gpu):
     gradients, types = [], set()
     for amp in (False, True):
-        job = prepared(config, shapes, SOLVER__AMP__ENABLED=amp, SOLVER__MAX_ITER=1)
+        opts = tiny(config, RESNET_18 | {"SOLVER.AMP.ENABLED": amp, "SOLVER.MAX_ITER": 1})
+        job = prepared(config, shapes, **opts)
         trainer = Trainer(job)
         if amp:  # At the usual first scale, a step may overflow and be skipped.
             saved = trainer.state.scaling.state_dict()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from helpers import APN, DIAGNET, load, prepared, train, write_dataset
+from helpers import APN, DIAGNET, RESNET_18, load, prepared, train, write_dataset
 
 import d2kit
 from d2kit.checkpoint.weights import read_weights
@@ -164,7 +164,7 @@ def test_weights_of_a_network_that_only_looks_like_a_resnet_are_refused(
 ):
     create = timm.create_model
     monkeypatch.setattr(timm, "create_model", lambda name, **_: create(name, zero_init_last=False))
-    assert train(APN, shapes, "run", MODEL__WEIGHTS="timm://resnet18") == 0
+    assert train(APN, shapes, "run", MODEL__WEIGHTS="timm://resnet18", **RESNET_18) == 0
     wide = "apn/mask_rcnn_R_50_APN_1x.yaml"
     assert train(wide, shapes, "other", MODEL__WEIGHTS="timm://resnetaa50") == 2
     assert "computes something else" in capsys.readouterr().err

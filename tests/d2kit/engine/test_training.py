@@ -13,6 +13,7 @@ from helpers import (
     APN,
     DIAGNET,
     FORMATS,
+    RESNET_18,
     load,
     pairs,
     prepared,
@@ -239,6 +240,7 @@ def test_accumulation_is_the_larger_batch(shapes):
     """The ROI heads divide by their part's own counts, so the parts' mean is the oracle there."""
     # Without random sampling or batch statistics, a batch's gradient is a function of the batch.
     opts = {"MODEL__RESNETS__NORM": "GN", "SOLVER__AMP__ENABLED": False, "SOLVER__IMS_PER_BATCH": 4}
+    opts |= RESNET_18  # Group norms need 32 channels.
     opts |= {
         "MODEL__RPN__BATCH_SIZE_PER_IMAGE": 4096,
         "MODEL__ROI_HEADS__BATCH_SIZE_PER_IMAGE": 512,

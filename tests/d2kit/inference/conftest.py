@@ -1,5 +1,5 @@
 import pytest
-from helpers import APN, DIAGNET, train
+from helpers import APN, DIAGNET, RESNET_18, train
 
 from d2kit.data.synthetic import write_shapes
 
@@ -25,5 +25,5 @@ def run(request, learned_data, tmp_path_factory):
     else:
         # ONNX's own nearest resize goes wrong from this first grid to its level's 12 cells.
         opts |= {"INPUT__LETTERBOX": 96, "MODEL__DIAGNET__GRIDS": [20, 5, 3]}
-    assert train(request.param, learned_data, folder, **opts) == 0
+    assert train(request.param, learned_data, folder, **opts, **RESNET_18) == 0
     return folder

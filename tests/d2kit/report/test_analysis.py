@@ -13,6 +13,8 @@ from d2kit.data.records import Kind
 from d2kit.report import gallery
 from d2kit.report.outcomes import Verdict
 
+pytestmark = pytest.mark.charts
+
 A, B, C, EMPTY = [10, 10, 50, 50], [100, 10, 140, 50], [10, 100, 50, 140], [150, 150, 190, 190]
 LOOSE_B = [120, 10, 160, 50]  # IoU 1/3
 PETS = {"a.png": [("cat", A), ("cat", B), ("dog", C)]}

@@ -9,6 +9,8 @@ from helpers import ROOT
 from d2kit.checkpoint.run_folder import RunFolder
 from d2kit.cli import main
 
+pytestmark = pytest.mark.charts
+
 A, B, C = [10, 10, 50, 50], [100, 10, 140, 50], [10, 100, 50, 140]
 HOSTILE = '"><script>document.title=1</script><img src=x>'
 LONG = "W" * 200

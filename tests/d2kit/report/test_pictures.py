@@ -17,6 +17,8 @@ from d2kit.report.palette import instance_colours
 from d2kit.report.style import COLOURS, LABELS, SHAPES, Style
 from d2kit.utils.errors import UserError
 
+pytestmark = pytest.mark.charts
+
 BLACK = np.zeros((400, 400, 3), np.uint8)
 
 
