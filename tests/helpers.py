@@ -55,7 +55,7 @@ ALL_DETECTIONS = {
 DEFAULT = "default.yaml"
 TINY_DEFAULT = {"MODEL.TIMM.NAME": "test_vit", "MODEL.TIMM.FROZEN": True, "SOLVER.TUNE.BLOCKS": 0}
 APN, DIAGNET = "quick/apn_R_18.yaml", "quick/diagnet_R_18.yaml"
-# In place of the quick configs' ResNet-18, whose width is fixed, and which is slow to train and save.
+# In place of the quick configs' ResNet-18, which cannot be narrowed and is slow to train and save.
 NARROW_RESNET = {
     "MODEL.RESNETS.DEPTH": 50,
     "MODEL.RESNETS.STEM_OUT_CHANNELS": 16,
