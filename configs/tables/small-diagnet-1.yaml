@@ -4,7 +4,7 @@ note: >
   width and a quarter of YOLOv1's neck's. Compare the order of the rows, not their size. The row
   no-loss is ours.
 metrics: [bbox/AP50]
-seeds: 2
+seeds: 3
 train_images: 2501
 figures: [losses, diagonal_maps]
 side_by_side: [yolov1, hard-comp, soft-comp]
